@@ -14,8 +14,9 @@ from freewheel.activities.site import Site, every_second, user_cancelled
 from freewheel.activities.transcripts import Transcripts
 from freewheel.errors import FreewheelError, NotStored, StoreError
 from freewheel.log import jobs
-from freewheel.log.transcript import STORED_BLOCK, request_digest, sheddable
-from freewheel.log.values import INLINE_BYTES, Block, Delta, Message, Plan
+from freewheel.log.messages import Messages
+from freewheel.log.transcript import STORED_BLOCK, sheddable
+from freewheel.log.values import INLINE_BYTES, Block, Delta, Plan
 from freewheel.observability import calls as observed
 from freewheel.providers import ModelError
 
@@ -33,15 +34,16 @@ class Model:
 
     async def step(self, job: jobs.Step) -> jobs.ModelResult:
         result, stream = jobs.ModelResult(), _Stream(self._site, job.seq)
-        messages: list[Message] = []
+        messages = Messages()
 
         async def ask(brief: Brief) -> None:
+            nonlocal messages
             if brief.profile.digest != job.profile:
                 result.profile = brief.profile
             if brief.digest != job.prompt:
                 result.prompt = brief.digest, await self._site.files.put_value(brief.prompt)
             # Thinking is bound to the prompt that it was made under.
-            messages.extend((await self._transcripts.at(job)).messages(thinking=brief.digest == job.prompt))
+            messages = (await self._transcripts.at(job)).messages(thinking=brief.digest == job.prompt)
             done = await observed.complete(brief.provider, brief.prompt, messages, stream.add)
             tools = brief.definition.tools
             result.reply = jobs.Reply(
@@ -49,7 +51,7 @@ class Model:
                 stop=done.stop,
                 usage=done.usage,
                 model=done.model,
-                request=request_digest(brief.digest, messages),
+                request=messages.digest(brief.digest),
                 plans=[
                     None if call.broken else tools[call.name].plan if call.name in tools else UNKNOWN_TOOL
                     for call in done.calls

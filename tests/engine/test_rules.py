@@ -1,17 +1,20 @@
 """The rules with no server: any order of inputs, results and alarms must leave a transcript that the API accepts."""
 
 import asyncio
+import json
 import os
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from freewheel.activities.compaction import summarise
+from freewheel.errors import StoreError
 from freewheel.log import events as e
 from freewheel.log import inputs as i
 from freewheel.log import jobs
@@ -19,7 +22,7 @@ from freewheel.log import outcomes as o
 from freewheel.log.standing import Standing
 from freewheel.log.timeline import Timeline
 from freewheel.log.transcript import Transcript, sheddable
-from freewheel.log.values import Limits, Plan, Profile, Prompt, Request, SlotValue, Stored, Usage
+from freewheel.log.values import FORMAT, Limits, Plan, Profile, Prompt, Request, SlotValue, Stored, Usage
 from freewheel.providers import Completion
 from freewheel.testing.prefixes import check_signatures, sign
 from freewheel.testing.rules import check_request
@@ -108,6 +111,7 @@ class Session(RuleBasedStateMachine):
         self.ids, self.prompt = count(), "first"
         self.requests, self.effects = {}, Counter()
         self.timeline, self.folded = Timeline(), Standing()
+        self.warm, self.warm_at = Transcript(), 0
 
     def advance(self):
         rules.advance(self.ledger)
@@ -120,7 +124,11 @@ class Session(RuleBasedStateMachine):
     def transcript(self, job):
         """As a cold worker folds it, which must be how a warm one has it."""
         cold = fold(self.ledger.book.between(job.since - 1, job.seq))
-        assert cold.messages() == fold(self.ledger.book.between(0, job.seq)).messages()
+        for event in self.ledger.book.between(self.warm_at, job.seq):
+            self.warm.apply(event, {})
+        self.warm_at, warm = job.seq, self.warm.messages()
+        assert cold.messages() == warm == json.loads(warm.as_json())
+        assert cold.messages().digest("p") == warm.digest("p")
         return cold
 
     def request(self, job):
@@ -261,7 +269,7 @@ class Session(RuleBasedStateMachine):
             elif isinstance(command.job, jobs.CheckSlot):
                 self.complete(key, jobs.CheckedSlot(value=SlotValue(value=2)))
             elif isinstance(command.job, jobs.RunHook):
-                self.complete(key, jobs.HookResult())
+                self.complete(key, jobs.HookResult(event=command.job.last))
         if not self.ledger.running:
             carried = self.ledger.standing.model_dump_json(exclude_none=True)
             self.ledger.standing = Standing.model_validate_json(carried)
@@ -316,3 +324,37 @@ TestSession.settings = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+def owing(replies):
+    ledger = Ledger("session", now=START)
+    ledger.record(e.AgentChanged(profile=PROFILE))
+    for _ in range(replies):
+        ledger.record(e.TurnEnded(status="completed", text="Done."))
+    return ledger
+
+
+def test_a_hook_is_owed_every_event_however_far_behind_and_the_standing_stays_small():
+    standing = owing(6000).standing
+
+    assert (standing.backlogs["mail"].first, standing.backlogs["mail"].last) == (2, 6001)
+    assert len(standing.model_dump_json()) < 2000
+
+
+def test_only_its_own_failure_makes_a_hook_give_an_event_up():
+    ledger = owing(1)
+
+    def attempt(result):
+        ledger.now = ledger.rung = ledger.now + timedelta(hours=1)
+        rules.advance(ledger)
+        rules.complete(ledger, "hook:mail", result)
+        return ledger.book.events[-1]
+
+    assert all(attempt(None).retry_at for _ in range(rules.HOOK_ATTEMPTS + 1))
+    last = attempt(b'{"event": 2, "error": "OSError"}')
+    assert (last.event, last.retry_at, ledger.standing.backlogs) == (2, None, {})
+
+
+def test_a_session_of_a_newer_format_is_refused_rather_than_misread():
+    with pytest.raises(StoreError, match="Upgrade Freewheel"):
+        jobs.Carry.model_validate({"standing": {"format": FORMAT + 1}, "last_at": START})

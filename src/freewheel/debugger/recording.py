@@ -12,7 +12,7 @@ from freewheel.errors import FreewheelError
 from freewheel.log import events as e
 from freewheel.log.calls import Call, fold_call
 from freewheel.log.standing import Standing
-from freewheel.log.transcript import Transcript, blobs_shown, request_digest
+from freewheel.log.transcript import Transcript, blobs_shown
 from freewheel.log.values import Blob, Message, Prompt, SlotValue, Stored
 from freewheel.providers import provider_for
 
@@ -139,7 +139,7 @@ class Recording:
         if prompt is None:
             raise RecordingError(f"Step {step} never reported back, so its prompt wasn't recorded.")
         messages = self.transcript_at(step).messages(thinking=changed is None)
-        verified = done.request == request_digest(prompt.digest, messages) if done else None
+        verified = done.request == messages.digest(prompt.digest) if done else None
         return ModelRequest(step, Prompt.model_validate(self.value(prompt.prompt)), messages, verified)
 
     def _outcome_of(self, step: int) -> list[e.Event]:

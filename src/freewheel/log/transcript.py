@@ -5,15 +5,15 @@ a new prompt, a summary, and a request that the API found malformed.
 """
 
 import base64
-import hashlib
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from freewheel.log import events as e
+from freewheel.log.messages import MEDIA, Messages
 from freewheel.log.standing import ATTACHMENT_BYTES
 from freewheel.log.values import SHOWN_CHARACTERS, Attachment, Blob, Block, Message, Request, Shed
 
@@ -27,7 +27,6 @@ STORED_BLOCK = "freewheel_stored"
 """Stands, in a reply, for a block that is in the store."""
 
 _THINKING = ("thinking", "redacted_thinking")
-_MEDIA = ("image", "document")
 _MARK = re.compile(r"<(?=[\s/]*session[\W_]*event)", re.IGNORECASE)
 
 Blobs = Mapping[str, bytes]
@@ -59,21 +58,26 @@ class Transcript:
     """By call id, the result blocks of the last reply that are still to be filled in."""
     _hidden: list[tuple[Entry, list[Block]]] = field(default_factory=list)
     """Entries as they were with their attachments, while a request is being tried without."""
+    _settled: tuple[int, Messages] = field(default_factory=lambda: (0, Messages()))
+    """How many entries lead up to and include a finished reply, and their messages. Only dropping changes those."""
 
     @property
     def weight(self) -> int:
-        """About how many bytes it holds."""
-        return sum(entry.size + entry.media for entry in [*self.entries, *self.pending.values()])
+        """About how many bytes it holds. Text is there twice, once as JSON."""
+        return sum(2 * entry.size + entry.media for entry in [*self.entries, *self.pending.values()])
 
-    def messages(self, *, thinking: bool = True) -> list[Message]:
-        messages: list[Message] = []
-        for entry in self.entries:
-            blocks = entry.blocks if thinking else _without_thinking(entry.blocks)
-            if entry.role == "user" and messages and messages[-1]["role"] == "user":
-                messages[-1]["content"] = messages[-1]["content"] + blocks
-            else:
-                messages.append({"role": entry.role, "content": blocks})
-        return messages
+    def messages(self, *, thinking: bool = True) -> Messages:
+        if not thinking:
+            return Messages(
+                _joined(replace(each, blocks=_without_thinking(each.blocks)) for each in self.entries)
+            )
+        count, settled = self._settled
+        end = len(self.entries)
+        while end > count and (self.entries[end - 1].role == "user" or self.entries[end - 1].paused):
+            end -= 1
+        settled = Messages(_joined(self.entries[count:end]), settled)
+        self._settled = end, settled
+        return Messages(_joined(self.entries[end:]), settled)
 
     def apply(self, event: e.Event, blobs: Blobs) -> None:
         """`blobs` holds what `blobs_shown` names, as far as the store has it."""
@@ -109,7 +113,7 @@ class Transcript:
                     self.entries.pop()
                 # No request got through without them either, so they weren't the cause.
                 for entry, blocks in reversed(self._hidden):
-                    entry.blocks = blocks
+                    entry.blocks, self._settled = blocks, (0, Messages())
                 self._hidden.clear()
             case e.PromptChanged() | e.StepFailed(sheds="thinking"):
                 self._drop_thinking()
@@ -174,6 +178,7 @@ class Transcript:
         self._drop_thinking()
 
     def _drop_thinking(self) -> None:
+        self._settled = 0, Messages()
         for entry in self.entries:
             entry.blocks = _without_thinking(entry.blocks)
 
@@ -183,20 +188,18 @@ class Transcript:
         for entry in reversed(self.entries):
             if only_unread and entry.role == "assistant":
                 break
-            if any(block["type"] in _MEDIA for block in entry.blocks):
+            if any(block["type"] in MEDIA for block in entry.blocks):
                 self._hidden.append((entry, entry.blocks))
-                entry.blocks = [unreadable if block["type"] in _MEDIA else block for block in entry.blocks]
+                entry.blocks = [unreadable if block["type"] in MEDIA else block for block in entry.blocks]
 
 
-def sheddable(messages: list[Message]) -> Shed | None:
+def sheddable(messages: Messages) -> Shed | None:
     """What to try without next, now that the API has refused these messages."""
-
-    def have(kinds: tuple[str, ...], some: list[Message]) -> bool:
-        return any(block["type"] in kinds for message in some for block in message["content"])
-
-    if have(_THINKING, messages):
+    if not messages.types.isdisjoint(_THINKING):
         return "thinking"
-    return "new_media" if have(_MEDIA, messages[-1:]) else "media" if have(_MEDIA, messages) else None
+    if messages.types.isdisjoint(MEDIA):
+        return None
+    return "new_media" if any(block["type"] in MEDIA for block in messages[-1]["content"]) else "media"
 
 
 def blobs_shown(event: e.Event) -> list[Blob]:
@@ -211,11 +214,6 @@ def blobs_shown(event: e.Event) -> list[Blob]:
     return []
 
 
-def request_digest(prompt: str, messages: list[Message]) -> str:
-    """What a step records of its request, given its prompt's digest."""
-    return hashlib.sha256(to_json([prompt, messages])).hexdigest()[:16]
-
-
 def shorten(text: str, limit: int) -> str:
     """The start and the end, with the cut made plain."""
     if len(text) <= limit:
@@ -223,6 +221,16 @@ def shorten(text: str, limit: int) -> str:
     head, tail = limit * 4 // 5, limit // 5
     cut = f"\n[shortened: {len(text) - head - tail:,} of {len(text):,} characters are left out here]\n"
     return text[:head] + cut + text[len(text) - tail :]
+
+
+def _joined(entries: Iterable[Entry]) -> list[Message]:
+    messages: list[Message] = []
+    for entry in entries:
+        if entry.role == "user" and messages and messages[-1]["role"] == "user":
+            messages[-1]["content"] += entry.blocks
+        else:
+            messages.append({"role": entry.role, "content": list(entry.blocks)})
+    return messages
 
 
 def _news(event: e.Event, blobs: Blobs) -> list[Block]:
@@ -293,10 +301,8 @@ def _restored(block: Block, blobs: Blobs) -> Block:
 
 
 def _entry(role: str, blocks: list[Block], seq: int, since: int) -> Entry:
-    size = sum(ATTACHMENT_BYTES if block["type"] in _MEDIA else len(to_json(block)) for block in blocks)
-    media = sum(
-        len(block["source"]["data"]) for block in blocks if role == "user" and block["type"] in _MEDIA
-    )
+    size = sum(ATTACHMENT_BYTES if block["type"] in MEDIA else len(to_json(block)) for block in blocks)
+    media = sum(len(block["source"]["data"]) for block in blocks if role == "user" and block["type"] in MEDIA)
     return Entry(role, blocks, seq, since, size, media)
 
 

@@ -8,7 +8,8 @@ import httpx2
 from pydantic_core import to_json
 
 from freewheel.errors import FreewheelError
-from freewheel.log.values import Message, Prompt
+from freewheel.log.messages import Messages
+from freewheel.log.values import Prompt
 from freewheel.providers.draft import Draft
 from freewheel.providers.faults import ModelError, refusal, unreachable
 from freewheel.providers.provider import SILENCE, Provider, with_options
@@ -57,7 +58,7 @@ class Anthropic(Provider):
         self._client = client and client.with_options(max_retries=0)
         self._owns_client = client is None
 
-    def _body(self, prompt: Prompt, messages: list[Message]) -> dict[str, Any]:
+    def _body(self, prompt: Prompt, messages: Messages) -> dict[str, Any]:
         tools = [spec_for(spec, self.name) for spec in prompt.tools]
         tools += [_SERVER_TOOLS[name] for name in prompt.server_tools]
         offered = [tool.get("name", "") for tool in prompt.options.get("tools") or tools]
@@ -101,7 +102,7 @@ class Anthropic(Provider):
         try:
             stream = await client.post(
                 "/v1/messages",
-                content=to_json(body) if plain else None,
+                content=_as_json(body) if plain else None,
                 body=None if plain else body,
                 cast_to=object,
                 stream=True,
@@ -159,9 +160,15 @@ def _count(holder: dict[str, Any], draft: Draft) -> None:
     draft.tokens.update({ours: usage[name] for name, ours in _TOKENS.items() if usage.get(name) is not None})
 
 
-def _without_foreign_blocks(messages: list[Message]) -> list[Message]:
+def _as_json(body: dict[str, Any]) -> bytes:
+    if not isinstance(messages := body.get("messages"), Messages):
+        return to_json(body)
+    return b'%b,"messages":%b}' % (to_json(body, exclude={"messages"})[:-1], messages.as_json())
+
+
+def _without_foreign_blocks(messages: Messages) -> Messages:
     """Leave out the thinking blocks in which other providers keep their extras."""
-    if not any("provider" in block for message in messages for block in message["content"]):
+    if "provider" not in messages.fields:
         return messages
     kept = ({**m, "content": [block for block in m["content"] if "provider" not in block]} for m in messages)
-    return [message for message in kept if message["content"]]
+    return Messages(message for message in kept if message["content"])

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from secrets import token_hex
 from typing import Any
 
-from freewheel.log.values import Block, Message, Usage, too_deep
+from freewheel.log.values import Block, Usage, too_deep
 from freewheel.providers.completion import Completion, DeltaKind
 
 OnDelta = Callable[[int, DeltaKind, str | None, str], None]
@@ -58,12 +58,12 @@ class Draft:
         elif field == "input" and self.blocks[index]["type"] == "tool_use":
             self._on_delta(index, "tool_input", _tool_name(self.blocks[index]), _mended(text))
 
-    def finish(self, stop: str, messages: list[Message]) -> Completion:
+    def finish(self, stop: str, used_ids: set[str]) -> Completion:
         for (index, field), pieces in self._pieces.items():
             block, text = self.blocks[index], "".join(pieces)
             block[field] = _parsed(text) if field == "input" else (block.get(field) or "") + text
         calls = [block for block in self.blocks if block["type"] == "tool_use"]
-        taken = _call_ids(messages) if calls else set()
+        taken = set(used_ids)
         broken = []
         for call in calls:
             # Some servers number each reply's calls from zero, or give them no id.
@@ -109,10 +109,6 @@ def _parsed(text: str) -> Any:
 
 def _usable(arguments: Any) -> bool:
     return isinstance(arguments, dict) and not too_deep(arguments)
-
-
-def _call_ids(messages: list[Message]) -> set[str]:
-    return {b["id"] for message in messages for b in message["content"] if b["type"] == "tool_use"}
 
 
 def _without_blanks(blocks: list[Block]) -> list[Block]:

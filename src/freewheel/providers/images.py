@@ -9,7 +9,8 @@ import io
 import threading
 from collections import OrderedDict
 
-from freewheel.log.values import Block, Message
+from freewheel.log.messages import Messages
+from freewheel.log.values import Block
 
 MAX_SIDE = 2000
 MAX_BYTES = 1024 * 1024
@@ -23,15 +24,11 @@ _cache: OrderedDict[tuple[int, int], str] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-def has_images(messages: list[Message]) -> bool:
-    return any(block["type"] == "image" for message in messages for block in message["content"])
-
-
-def with_images_fitted(messages: list[Message]) -> list[Message]:
+def with_images_fitted(messages: Messages) -> Messages:
     """The same image always gives the same bytes, so the prompt cache and thinking hold."""
-    if not has_images(messages):
+    if "image" not in messages.types:
         return messages
-    return [{**message, "content": list(map(_fitted, message["content"]))} for message in messages]
+    return Messages({**message, "content": list(map(_fitted, message["content"]))} for message in messages)
 
 
 def _fitted(block: Block) -> Block:

@@ -10,11 +10,12 @@ from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self
 
 from freewheel.errors import AgentError, FreewheelError
+from freewheel.log.messages import MEDIA, Messages
 from freewheel.log.values import Message, Prompt, ToolSpec
 from freewheel.providers.completion import Chunk, Completion
 from freewheel.providers.draft import Draft, OnDelta
 from freewheel.providers.faults import ModelError, Overfull
-from freewheel.providers.images import has_images, with_images_fitted
+from freewheel.providers.images import with_images_fitted
 from freewheel.providers.schemas import ProviderName, spec_for
 
 SILENCE = 300.0
@@ -44,10 +45,10 @@ class Provider(ABC):
 
     def body(self, prompt: Prompt, messages: list[Message]) -> dict[str, Any]:
         """The JSON that `complete` sends. It needs no key, and shares structure with `messages`."""
-        return self._body(prompt, with_images_fitted(messages))
+        return self._body(prompt, with_images_fitted(Messages.of(messages)))
 
     @abstractmethod
-    def _body(self, prompt: Prompt, messages: list[Message]) -> dict[str, Any]: ...
+    def _body(self, prompt: Prompt, messages: Messages) -> dict[str, Any]: ...
 
     @abstractmethod
     def require_credentials(self) -> None:
@@ -80,9 +81,10 @@ class Provider(ABC):
 
     async def complete(self, prompt: Prompt, messages: list[Message], on_delta: OnDelta) -> Completion:
         """Make one request, with no retry. Raises `ModelError`. Cancelling it closes the stream."""
+        messages = Messages.of(messages)
         try:
             self.require_credentials()
-            if has_images(messages):
+            if "image" in messages.types:
                 body = await asyncio.get_running_loop().run_in_executor(_SCALING, self.body, prompt, messages)
             else:
                 body = self._body(prompt, messages)
@@ -104,7 +106,7 @@ class Provider(ABC):
                     self._apply(event, draft)
             if draft.stop is None:
                 raise ModelError(f"The reply from {prompt.model} broke off before its end. Try again.")
-            return draft.finish(draft.stop, messages)
+            return draft.finish(draft.stop, messages.call_ids)
         except Overfull as error:
             if _only_new_files(messages):
                 error.fault = "invalid"  # A summary would cost the conversation, and make no room.
@@ -185,7 +187,7 @@ def _only_new_files(messages: list[Message]) -> bool:
     with_files = (
         place
         for place, message in enumerate(messages)
-        if any(block["type"] in ("image", "document") for block in message["content"])
+        if any(block["type"] in MEDIA for block in message["content"])
     )
     return next(with_files, -1) > replied
 

@@ -7,15 +7,16 @@ each of these remains, in this request and all that follow.
 
 from collections.abc import Collection, Iterator
 
+from freewheel.log.messages import Messages
 from freewheel.log.values import Block, Message
 
 _PARTS = ("server_tool_use", "web_search_tool_result", "web_fetch_tool_result")
 _THINKING = ("thinking", "redacted_thinking")
 
 
-def without_remains(messages: list[Message], offered: Collection[str]) -> list[Message]:
+def without_remains(messages: Messages, offered: Collection[str]) -> list[Message]:
     """`offered` names the request's tools."""
-    if not any(_is_search(block) for message in messages for block in message["content"]):
+    if messages.types.isdisjoint(_PARTS) and "citations" not in messages.fields:
         return messages
     whole, urls = _whole_calls(messages, offered), set[str]()
     kept = (
@@ -27,10 +28,6 @@ def without_remains(messages: list[Message], offered: Collection[str]) -> list[M
     return [
         message for message in kept if any(block["type"] not in _THINKING for block in message["content"])
     ]
-
-
-def _is_search(block: Block) -> bool:
-    return block["type"] in _PARTS or "citations" in block
 
 
 def _whole_calls(messages: list[Message], offered: Collection[str]) -> set[str]:
