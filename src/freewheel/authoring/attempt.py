@@ -122,7 +122,7 @@ class Attempt:
     def _returned(self, result: Any, ledger: Ledger) -> Outcome:
         try:
             writes = ledger.writes()
-            if isinstance(result, Directive) and self.tool.plan.effect == "read":
+            if isinstance(result, Directive) and not self.tool.plan.changes_world:
                 return result
             try:
                 data = to_json(result, inf_nan_mode="null")

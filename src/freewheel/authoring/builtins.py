@@ -44,7 +44,8 @@ def hand_off(reason: Text) -> HandOff:
 
 
 def _follow_up(zone: tzinfo) -> Tool[..., FollowUp]:
-    @tool(effect="read", inline=True)
+    # Not a read: those run together, and a list could overtake the cancel before it.
+    @tool(effect="state", inline=True)
     def follow_up(
         action: Literal["set", "list", "cancel"],
         at: Annotated[str, Field(description="Local time, as YYYY-MM-DDTHH:MM")] = "",
