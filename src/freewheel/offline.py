@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import anthropic
@@ -10,8 +11,10 @@ import structlog
 
 from freewheel.authoring import Definition
 from freewheel.errors import AgentError, FreewheelError
-from freewheel.providers import ModelError, Provider, provider_for
+from freewheel.log.values import Message, Prompt
+from freewheel.providers import Completion, ModelError, Provider, provider_for
 from freewheel.providers.anthropic import Anthropic
+from freewheel.providers.draft import OnDelta
 
 if TYPE_CHECKING:
     from freewheel.testing import Conversation, StandIn
@@ -29,6 +32,10 @@ class _OfflineProvider(Anthropic):
             base_url=stand_in.url, api_key=stand_in.api_key, http_client=self._http
         )
         super().__init__(model, client=client)
+
+    async def complete(self, prompt: Prompt, messages: list[Message], on_delta: OnDelta) -> Completion:
+        # The stand-in answers to any name, and the log must not say that the agent's own model spoke.
+        return replace(await super().complete(prompt, messages, on_delta), model="offline")
 
     async def close(self) -> None:
         await self._http.aclose()

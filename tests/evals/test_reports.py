@@ -45,6 +45,7 @@ async def test_the_command_leaves_production_alone_and_reports_a_failure(project
     assert [(each["name"], each["pass_rate"]) for each in data["evals"]] == [("booking", 1), ("wrong", 0)]
     assert (data["passed"], data["model"], data["offline"]) == (False, "the offline model", True)
     assert "nothing of what claude-sonnet-5-6 would choose" in data["caveat"]
+    assert data["evals"][0]["trials"][0]["answered_by"] == ["offline"]
     assert (await read_file(data["evals"][1]["trials"][0]["export"])).runs
 
     suite = ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite")

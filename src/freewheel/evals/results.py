@@ -85,14 +85,14 @@ def as_json(scores: list[Score], models: Models) -> dict[str, Any]:
                 "name": score.name,
                 "passed": score.passed,
                 "pass_rate": score.rate,
-                "trials": [_trial(result, models) for result in score.results],
+                "trials": [_trial(result) for result in score.results],
             }
             for score in scores
         ],
     }
 
 
-def _trial(result: Result, models: Models) -> dict[str, Any]:
+def _trial(result: Result) -> dict[str, Any]:
     events = (
         [event for each in result.recording.family() for event in each.events] if result.recording else []
     )
@@ -105,7 +105,6 @@ def _trial(result: Result, models: Models) -> dict[str, Any]:
         "unjudged": result.unjudged,
         "seconds": round(result.seconds, 3),
         "usage": result.usage,
-        # The offline model answers to whatever name it is called by.
-        "answered_by": ["offline"] if models.offline else sorted(served),
+        "answered_by": sorted(served),
         "export": result.export,
     }
