@@ -98,10 +98,10 @@ async def _rescue(site: Site) -> None:
 
 async def _unarchived(site: Site, run_id: str) -> list[Event]:
     """Nothing if the run is gone, or no worker ever opened it."""
-    after = max((last for _, last in await site.files.segments()), default=0)
+    after = await site.files.head()
     try:
         run = await activity.client().get_workflow_handle(site.session_id, run_id=run_id).describe()
-        if wire.Card.model_validate(await run.memo_value(wire.MEMO, {})).opened:
+        if (await wire.card_of(run)).opened:
             pages = read_log(partial(site.query, run_id=run_id), site.files.events, after, None)
             return [event async for page in pages for event in page]
     except RPCError as error:

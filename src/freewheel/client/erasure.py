@@ -18,7 +18,6 @@ from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 from temporalio.common import RawValue
 
 from freewheel.client.link import Link
-from freewheel.client.listing import card_of
 from freewheel.client.remote import Remote, unless_missing
 from freewheel.errors import Refused, SessionNotFound, Unavailable
 from freewheel.log import wire
@@ -112,7 +111,7 @@ class Eraser:
 
     async def _owner_of(self, run: WorkflowExecution) -> Caller | None:
         if wire.MEMO in run.raw_info.memo.fields:
-            return (await card_of(run)).owner
+            return (await wire.card_of(run)).owner
         # Another SDK started it, and no worker has seen it yet.
         with unless_missing(), suppress(ValidationError):
             first = await anext(

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 from temporalio.api.common.v1 import Payload
+from temporalio.client import WorkflowExecution
 from temporalio.common import RawValue, SearchAttributeKey
 
 from freewheel.log.inputs import Need
@@ -11,6 +12,7 @@ from freewheel.log.values import Caller, Record
 
 WORKFLOW = "FreewheelSession"
 MEMO = "freewheel"
+WAIT = "_wait"
 OWNER_KEY = SearchAttributeKey.for_keyword("FreewheelOwner")
 NEEDS_KEY = SearchAttributeKey.for_keyword_list("FreewheelNeeds")
 
@@ -28,6 +30,10 @@ class Card(Record):
     needs: list[Need] = []
     parent: str | None = None
     origin: str | None = None
+
+
+async def card_of(run: WorkflowExecution) -> Card:
+    return Card.model_validate(await run.memo_value(MEMO, {}))
 
 
 class Place(Record):

@@ -157,13 +157,17 @@ class SessionStore:
         found = (re.fullmatch(r"(\d+)-(\d+)", name) for name in await self._names("events"))
         return sorted((int(match[1]), int(match[2])) for match in found if match)
 
+    async def head(self) -> int:
+        """The `seq` of the last event that is archived."""
+        return _head(await self.segments())
+
     async def events(self, after: int = 0, until: int | None = None) -> AsyncIterator[list[Event]]:
         """Pages of the events with `after < seq <= until`. With no `until`, all that are archived."""
         if until is not None and until <= after:
             return
         segments = await self.segments()
         if until is None:
-            until = max((last for _, last in segments), default=0)
+            until = _head(segments)
         while after < until:
             covering = [(first, last) for first, last in segments if first <= after + 1 <= last]
             if not covering:
@@ -253,3 +257,7 @@ class SessionStore:
         return StoreError(
             f"{path} in the store at {self._vault.location} is damaged, or was written by a newer Freewheel."
         )
+
+
+def _head(segments: list[tuple[int, int]]) -> int:
+    return max((last for _, last in segments), default=0)
