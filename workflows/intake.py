@@ -9,7 +9,7 @@ from freewheel.errors import Refused
 from freewheel.log import events as e
 from freewheel.log import inputs as i
 from freewheel.log.standing import Standing, side_of
-from freewheel.log.values import Caller, Refusal, Stored
+from freewheel.log.values import Caller, Refusal, Stored, same_person
 from freewheel.workflows import calls, requests, subagents, turns
 from freewheel.workflows.finish import fail, finish
 from freewheel.workflows.ledger import Ledger
@@ -55,11 +55,14 @@ def accept(ledger: Ledger, item: i.Input) -> None:
 
 def end(ledger: Ledger, reason: str, **cause: Any) -> None:
     wind_down(ledger)
+    # Or a customer could shake off the staff by ending the session and reopening it.
+    if ledger.standing.takeover and (by := cause.get("by")) and by.is_staff:
+        ledger.record(e.TakeoverEnded(by=by))
     ledger.record(e.SessionEnded(reason=reason, **cause))
 
 
 def wind_down(ledger: Ledger) -> None:
-    """Leave nothing running, and nothing waiting for a person or a time."""
+    """Leave nothing running, and no request or timer open."""
     standing = ledger.standing
     for request in list(standing.requests.values()):
         if (call := standing.calls[request.call_id]).child:
@@ -69,15 +72,15 @@ def wind_down(ledger: Ledger) -> None:
     calls.cancel(ledger)
     for timer_id in list(standing.timers):
         ledger.record(e.TimerCancelled(timer_id=timer_id))
-    if standing.takeover:
-        ledger.record(e.TakeoverEnded())
 
 
 def _authorise(standing: Standing, item: i.Input) -> None:
     caller, owner = item.caller or standing.owner, standing.owner
+    if item.owner and not same_person(item.owner, owner):
+        raise Refused("forbidden", "The session's owner isn't the one that was named.")
     if caller and caller.is_staff:
         return
-    if item.caller and (owner is None or item.caller.id != owner.id):
+    if item.caller and not same_person(item.caller, owner):
         raise Refused("forbidden", "Only the session's owner and staff may act in it.")
     # With no caller, an event comes from whoever can reach Temporal, and they are trusted.
     if item.staff_only or (isinstance(item, i.Notify) and item.caller):

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from freewheel.log import events as e
-from freewheel.log.outcomes import Ask, Gated
+from freewheel.log.outcomes import SUMMARY_CHARACTERS, Ask, Gated
 from freewheel.log.standing import OpenCall
 from freewheel.log.values import Caller, Request, Stored
 from freewheel.workflows.finish import fail, finish
@@ -23,7 +23,7 @@ QUESTION_SECONDS = 7 * 24 * 3600
 
 def open_for(ledger: Ledger, call: OpenCall, need: Gated | Ask) -> None:
     standing = ledger.standing
-    summary = (need.summary if isinstance(need, Gated) else need.question)[:4000]
+    summary = need.summary if isinstance(need, Gated) else need.question[:SUMMARY_CHARACTERS]
     waiting = [(request, standing.calls[request.call_id]) for request in standing.requests.values()]
     for request, twin in waiting:
         same = (twin.name, twin.input, twin.caller, request.summary) == (
@@ -51,6 +51,7 @@ def open_for(ledger: Ledger, call: OpenCall, need: Gated | Ask) -> None:
         choices=need.choices if isinstance(need, Ask) else [],
         who=need.who if isinstance(need, Gated) else "requester",
         requester=requester.id if requester else None,
+        requester_is_staff=requester is not None and requester.is_staff,
         deadline=ledger.after(need.seconds if isinstance(need, Gated) else QUESTION_SECONDS),
     )
     ledger.record(e.RequestOpened(request=request, late=call.answered))
@@ -63,7 +64,12 @@ def next_id(ledger: Ledger) -> str:
 def may_answer(request: Request, caller: Caller | None) -> bool:
     if request.who == "staff":
         return caller is not None and caller.is_staff
-    return request.requester is None or (caller is not None and caller.id == request.requester)
+    if request.requester is None:
+        return True  # The session has no owner, so only trusted callers reach it.
+    return caller is not None and (caller.id, caller.is_staff) == (
+        request.requester,
+        request.requester_is_staff,
+    )
 
 
 def close(ledger: Ledger, request: Request, decision: e.Decision, text: str = "", **cause: Any) -> None:

@@ -45,9 +45,7 @@ def complete(ledger: Ledger, key: str, result: bytes | None) -> None:
         case jobs.CheckSlot() if result:
             _apply_edit(ledger, jobs.CheckedSlot.model_validate_json(result))
         case jobs.RunHook():
-            error = jobs.HookResult.model_validate_json(result).error if result else "Its worker stopped."
-            again = ledger.after(backoff(job.attempt, 900)) if error and job.attempt < HOOK_ATTEMPTS else None
-            ledger.record(e.HookRan(hook=job.hook, event=job.event, error=error, retry_at=again))
+            _record_hook(ledger, job, result)
 
 
 def abandon(ledger: Ledger) -> None:
@@ -62,13 +60,15 @@ def fork(ledger: Ledger, origin: str, model: str | None = None, instructions: St
     """Turn a copy of a log into a session of its own. The commands that this leaves must not be carried out."""
     seq = ledger.standing.seq
     intake.wind_down(ledger)
+    if ledger.standing.takeover:
+        ledger.record(e.TakeoverEnded())
     abandon(ledger)
     ledger.record(e.SessionForked(origin=origin, origin_seq=seq, model=model, instructions=instructions))
 
 
 def is_over(ledger: Ledger) -> bool:
     standing = ledger.standing
-    return standing.ended and not ledger.running and not standing.deliveries and not standing.edits
+    return standing.ended and not ledger.running and not standing.backlogs and not standing.edits
 
 
 def _pass_deadlines(ledger: Ledger) -> bool:
@@ -140,15 +140,28 @@ def _apply_edit(ledger: Ledger, checked: jobs.CheckedSlot) -> None:
 def _deliver_hooks(ledger: Ledger) -> None:
     """Each hook hears of events one at a time, in order."""
     standing = ledger.standing
-    for hook, deliveries in standing.deliveries.items():
-        owed = deliveries[0]
+    for hook, owed in standing.backlogs.items():
         if f"hook:{hook}" not in ledger.running and ledger.is_due(owed.due) and not ledger.draining:
             job = jobs.RunHook(
                 seq=standing.seq,
                 at=ledger.last_at,
                 hook=hook,
-                event=owed.event,
+                occasions=standing.profile.hooks.get(hook, []),
+                first=owed.first,
+                last=owed.last,
                 attempt=owed.attempt + 1,
                 owner=standing.owner,
             )
             ledger.start(f"hook:{hook}", Run(job, f"hook {hook}", timeout=120))
+
+
+def _record_hook(ledger: Ledger, job: jobs.RunHook, result: bytes | None) -> None:
+    ran = (
+        jobs.HookResult.model_validate_json(result)
+        if result
+        else jobs.HookResult(error="Its worker stopped.")
+    )
+    # Only the hook's own failure gives an event up. An outage of ours never does.
+    settled = ran.event is not None and (ran.error is None or job.attempt >= HOOK_ATTEMPTS)
+    again = None if settled else ledger.after(backoff(job.attempt, 900))
+    ledger.record(e.HookRan(hook=job.hook, event=ran.event, error=ran.error, retry_at=again))

@@ -9,6 +9,7 @@ from freewheel.errors import Refused
 from freewheel.log.calls import Call
 from freewheel.log.timeline import Timeline
 from freewheel.testing import Reply, call
+from freewheel.web.audience import visible_request
 from tests.conftest import log_of, next_event, until
 from tests.engine.conftest import CUSTOMER, STAFF, STRANGER, assert_alive, sent, settings_file, tool_file
 from tests.engine.test_messages import raw
@@ -93,6 +94,66 @@ async def test_only_the_right_person_may_answer_and_the_tool_gains_no_rights(des
     assert (await log_of(session, "request.closed"))[0].by == STAFF
 
 
+async def test_sharing_an_id_with_staff_gives_neither_the_rights_of_the_other(desk, session):
+    namesake = Caller(id=CUSTOMER.id, role="staff")
+    desk.model.script(call("order", item="pump"), "Please sign off.", call("order", item="bell"), "You too.")
+    await session.ask("Order a pump")
+    customers, staffs = (await session.ask("Order a bell", caller=namesake)).requests
+    theirs = desk.session(namesake)
+    await theirs.start()
+
+    for attempt in (
+        session.approve(customers.id, caller=namesake),
+        session.approve(staffs.id),
+        theirs.ask("Hello", caller=CUSTOMER),
+    ):
+        with pytest.raises(Refused) as refusal:
+            await attempt
+        assert refusal.value.code == "forbidden"
+
+    assert "bell" not in visible_request(staffs, CUSTOMER, desk.plugin.definition).summary
+    assert (await session.approve(staffs.id, caller=namesake)).calls[0].output == "ordered bell"
+
+
+async def test_what_is_meant_for_one_owner_never_enters_a_session_that_another_began(desk):
+    await desk.start()
+    squatted = desk.session(STRANGER)
+    await squatted.start()
+    meant = desk.client.session(squatted.id, owner=CUSTOMER)
+
+    with pytest.raises(Refused, match="owner"):
+        await meant.set_state("basket", ["from the CRM"], caller=STAFF)
+    with pytest.raises(Refused, match="owner"):
+        await meant.wait(await meant.notify("invoice", {"address": "1 High Street"}))
+
+    assert await squatted.state() == {} and desk.model.requests == []
+
+
+async def test_asking_for_approval_is_no_attempt(desk):
+    body = "trace('wire', ctx.attempt)", "if ctx.attempt == 1: raise ToolError('Busy', retryable=True)"
+    await desk.start(
+        {"tools/wire.py": tool_file("def wire(ctx: ToolContext)", *body, options="approval=True, retries=1")}
+    )
+    session = desk.session()
+    desk.model.script(call("wire"), "Please sign off.")
+    (request,) = (await session.ask("Go")).requests
+
+    (done,) = (await session.approve(request.id)).calls
+
+    assert (done.status, done.attempts, desk.traced("wire")) == ("output-available", 2, [[1], [2]])
+
+
+async def test_a_long_input_hides_no_other_from_the_person_and_can_be_approved(desk):
+    mail = tool_file("def mail(body: str, to: str)", "return 'sent'", options="approval=True")
+    await desk.start({"tools/mail.py": mail})
+    session = desk.session()
+    desk.model.script(call("mail", body="word " * 2000, to="ann"), "Please sign off.")
+    (request,) = (await session.ask("Write")).requests
+    assert request.summary.endswith('more characters), to: "ann")')
+
+    assert (await session.approve(request.id)).calls[0].output == "sent"
+
+
 async def test_a_summary_that_has_changed_is_asked_again(desk, session):
     desk.model.script(
         call("order", item="pump"), "Please sign off.", call("add", item="bell"), "Added.", "It has changed."
@@ -171,6 +232,21 @@ async def test_the_model_is_silent_while_a_person_holds_the_session(desk, sessio
     await assert_alive(desk, session)
     assert "Hello?" in sent(desk.model) and "waive the fee" in sent(desk.model)
     assert "Difficult" not in str(desk.model.requests)
+
+
+async def test_a_takeover_outlasts_the_customers_ending_the_session_but_not_the_staffs(desk, session):
+    await session.start()
+    await session.take_over(caller=STAFF)
+    await session.end()
+    await session.reopen()
+    assert (await session.ask("Is the model back?")).status == "waiting"
+    assert (await session.info()).needs == ["handoff"] and desk.model.requests == []
+
+    await session.reply("No.", caller=STAFF)
+    await session.end(caller=STAFF)
+    await session.reopen()
+
+    await assert_alive(desk, session)
 
 
 async def test_staff_step_in_in_mid_answer_and_an_unanswered_message_is_answered_on_hand_back(desk, session):
@@ -264,6 +340,28 @@ async def test_hooks_are_retried_with_one_key_and_never_fail_the_turn(desk):
     kinds, keys, attempts = zip(*desk.traced("mail"), strict=True)
     assert kinds == ("request.opened",) * 2 + ("turn.ended",) * 2 + ("takeover.started", "session.ended")
     assert attempts == (1, 2, 1, 1, 1, 1) and keys[0] == keys[1] and len(set(keys)) == 5
+
+
+async def test_a_hook_that_is_behind_catches_up_in_order_across_roll_overs(desk):
+    hook = """
+        from freewheel import hook
+        from ..lib.desk import HERE, trace
+
+        @hook("reply")
+        def mail(event, ctx):
+            assert (HERE / "gate-mail").exists()
+            trace("mail", event.text)
+    """
+    await desk.start({"hooks/mail.py": hook}, roll_at=30)
+    session = desk.session()
+    for text in "abcdef":
+        await session.ask(text)
+    assert await (await desk.client.store()).session(session.id).head() > 0
+
+    desk.open_gate("mail")
+
+    await until(lambda: len(desk.traced("mail")) >= 6)
+    assert desk.traced("mail") == [[text] for text in "abcdef"]
 
 
 @pytest.mark.parametrize("indexed", [True, False])

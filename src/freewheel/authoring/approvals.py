@@ -12,7 +12,7 @@ from freewheel.authoring.inputs import hint_of, is_context, signature_of
 from freewheel.authoring.scope import settle
 from freewheel.authoring.values import loggable, seconds, suggest
 from freewheel.errors import AgentError
-from freewheel.log.outcomes import Gated
+from freewheel.log.outcomes import SUMMARY_CHARACTERS, Gated
 
 Predicate = Callable[..., bool | Awaitable[bool]]
 
@@ -76,7 +76,9 @@ class Gate:
         if not isinstance(summary, str) or not summary.strip():
             raise TypeError("An approval's summary must return text.")
         return Gated(
-            summary=loggable(summary), who=approval.who, seconds=seconds(approval.deadline, "deadline")
+            summary=loggable(summary, SUMMARY_CHARACTERS),
+            who=approval.who,
+            seconds=seconds(approval.deadline, "deadline"),
         )
 
 
@@ -117,5 +119,8 @@ def _describe(tool: str, arguments: dict[str, Any]) -> str:
         f"{name.replace('_', ' ')}: {json.dumps(value, ensure_ascii=False, sort_keys=True)}"
         for name, value in sorted(arguments.items())
     ]
+    if sum(len(part) + 2 for part in parts) > (room := SUMMARY_CHARACTERS - 200):
+        # Each is cut to its share, or a long one would push the others out of sight.
+        parts = [loggable(part, max(room // len(parts) - 40, 40)) for part in parts]
     title = tool.replace("_", " ").replace("-", " ").strip().capitalize()
     return f"{title} ({', '.join(parts)})" if parts else title

@@ -18,7 +18,6 @@ from freewheel.errors import FreewheelError
 from freewheel.log import events as e
 from freewheel.log.standing import Standing
 from freewheel.log.timeline import Timeline
-from freewheel.log.values import Caller
 from freewheel.terminal import draw, draw_request, make_console
 
 
@@ -58,7 +57,7 @@ async def fork(
     if json:
         print_json({"id": forked.id, "origin": session, "at": origin.origin_seq, "turn": ended})
     else:
-        _show(news, forked.id, standing.owner)
+        _show(news, forked.id)
     if ended and ended.status == "failed":
         raise SystemExit(1)
 
@@ -85,7 +84,7 @@ async def _first_turn(forked: Session, standing: Standing) -> list[e.Event]:
     return news
 
 
-def _show(news: list[e.Event], session_id: str, owner: Caller | None) -> None:
+def _show(news: list[e.Event], session_id: str) -> None:
     console, timeline, name = make_console(), Timeline(), shlex.quote(session_id)
     for event in news:
         timeline.apply(event)
@@ -93,6 +92,6 @@ def _show(news: list[e.Event], session_id: str, owner: Caller | None) -> None:
         console.print(drawn)
     for request in timeline.requests.values():
         console.print(draw_request(request))
-        for command in commands_for(request, session_id, owner):
+        for command in commands_for(request, session_id):
             print_text(f"  {command}")
     print_aside(f"Carry on with: freewheel send {name} TEXT")

@@ -71,7 +71,9 @@ async def info_of(session: "Session") -> "SessionInfo | None":
 
 
 def check_access(session_id: str, owner: "Caller | None", caller: "Caller | None") -> None:
-    if caller and not caller.is_staff and (owner is None or owner.id != caller.id):
+    from freewheel.log.values import same_person
+
+    if caller and not caller.is_staff and not same_person(owner, caller):
         whose = f"belongs to {owner.id}" if owner else "has no owner"
         raise Refused(
             "forbidden",

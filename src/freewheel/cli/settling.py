@@ -9,7 +9,7 @@ from freewheel.errors import FreewheelError
 
 if TYPE_CHECKING:
     from freewheel.client import Session, Turn
-    from freewheel.log.values import Caller, Request
+    from freewheel.log.values import Request
 
 
 def command(action: str, session_id: str, *words: str, options: Sequence[str] = ()) -> str:
@@ -20,11 +20,11 @@ def command(action: str, session_id: str, *words: str, options: Sequence[str] = 
     return shlex.join(["freewheel", "sessions", action, *rest])
 
 
-def commands_for(request: "Request", session_id: str, owner: "Caller | None") -> list[str]:
+def commands_for(request: "Request", session_id: str) -> list[str]:
     who = []
     if request.who == "staff":
         who = ["--role", "staff"]
-    elif request.requester and (owner is None or request.requester != owner.id):
+    elif request.requester_is_staff:
         who = [f"--as={request.requester}", "--role", "staff"]
     if request.kind == "question":
         return [command("answer", session_id, request.id, "ANSWER", options=who)]
@@ -43,7 +43,7 @@ async def report(session: "Session", turn: "Turn", json: bool) -> None:
             if "handoff" in info.needs or not turn.requests:
                 print_aside("The session waits for a person.")
             for request in turn.requests:
-                how = "\n  ".join(commands_for(request, session.id, info.owner))
+                how = "\n  ".join(commands_for(request, session.id))
                 print_aside(f"{request.id} waits: {' '.join(request.summary.split())}\n  {how}")
     if turn.status == "failed":
         raise FreewheelError(f"The turn failed. {turn.error}\nTo try again: {command('retry', session.id)}")

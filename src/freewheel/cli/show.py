@@ -112,7 +112,7 @@ def _open_matters(session_id: str, standing: "Standing") -> Iterator[tuple["Rend
         if standing.parent:
             yield draw_request(request), [command("show", standing.parent.session_id)]
         else:
-            yield draw_request(request), commands_for(request, session_id, standing.owner)
+            yield draw_request(request), commands_for(request, session_id)
     for call in standing.calls.values():
         if call.status == "unknown":
             ways = (("--output", "JSON"), ("--error", "TEXT"))

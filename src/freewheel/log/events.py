@@ -354,7 +354,8 @@ class TimerFired(BaseEvent):
 class HookRan(BaseEvent):
     type: Literal["hook.ran"] = "hook.ran"
     hook: str
-    event: int
+    event: int | None = None
+    """The one that it ran on. None if its worker stopped, or couldn't read the log."""
     error: str | None = None
     retry_at: datetime | None = None
 
@@ -418,6 +419,10 @@ def occasion(event: Event) -> str | None:
         case SessionEnded():
             return "end"
     return None
+
+
+def is_among(event: Event, occasions: list[str]) -> bool:
+    return event.type in occasions or occasion(event) in occasions
 
 
 @cache

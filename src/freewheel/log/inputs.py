@@ -53,6 +53,8 @@ class Input(Record):
     """An input whose id the session has already accepted is ignored."""
     caller: SmallCaller | None = None
     """The owner, if there is none."""
+    owner: SmallCaller | None = None
+    """Whose session the sender takes it to be. Somebody else may have begun one under that id first."""
     traceparent: Annotated[str, Field(max_length=128)] | None = None
     """The sender's span, as W3C Trace Context names it. It stays out of the log."""
 

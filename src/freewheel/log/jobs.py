@@ -187,14 +187,19 @@ class CheckedSlot(Record):
 
 
 class RunHook(Reading):
+    """Run a hook on the earliest event of its `Backlog`."""
+
     activity = "freewheel.hook"
     hook: str
-    event: int
+    occasions: list[str] = []
+    first: int
+    last: int
     attempt: int
     owner: Caller | None = None
 
 
 class HookResult(Record):
+    event: int | None = None
     error: str | None = None
 
 

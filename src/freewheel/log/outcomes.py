@@ -8,6 +8,9 @@ from pydantic import Field, TypeAdapter
 
 from freewheel.log.values import Record, SlotValue, Stored
 
+SUMMARY_CHARACTERS = 4000
+"""How much a person is given to read in a request. Each open one crosses every roll-over."""
+
 
 class Returned(Record):
     type: Literal["returned"] = "returned"

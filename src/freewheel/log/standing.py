@@ -8,9 +8,10 @@ import hashlib
 from datetime import date, datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 from pydantic_core import to_json
 
+from freewheel.errors import StoreError
 from freewheel.log import events as e
 from freewheel.log.inputs import GENERATED, Need
 from freewheel.log.values import (
@@ -32,7 +33,6 @@ REMEMBERED_IDS = 10_000
 REMEMBERED_GENERATED_IDS = 1_000
 CUSTOMER, STAFF = 1, 2
 MAX_UNKNOWN = 100
-MAX_DELIVERIES = 5_000
 ATTACHMENT_BYTES = 8_000
 """What an attachment is taken to weigh in the context, until the model has counted it."""
 
@@ -103,8 +103,11 @@ class OpenCall(Record):
         ).hexdigest()[:32]
 
 
-class Delivery(Record):
-    event: int
+class Backlog(Record):
+    """The stretch of the log in which a hook has events to run on. It stays this small however far behind that is."""
+
+    first: int
+    last: int
     attempt: int = 0
     due: datetime | None = None
 
@@ -156,8 +159,18 @@ class Standing(Record):
     calls: dict[str, OpenCall] = {}
     requests: dict[str, Request] = {}
     timers: dict[str, Timer] = {}
-    deliveries: dict[str, list[Delivery]] = {}
-    """For each hook, the events that it has yet to run on."""
+    backlogs: dict[str, Backlog] = {}
+    """For each hook that has one."""
+
+    @field_validator("format")
+    @classmethod
+    def _is_known(cls, found: int) -> int:
+        # After a rollback, carrying on would drop whatever the newer release had added.
+        if found > FORMAT:
+            raise StoreError(
+                f"The session has format {found}, and this Freewheel reads up to {FORMAT}. Upgrade Freewheel."
+            )
+        return found
 
     @property
     def agent(self) -> str:
@@ -202,7 +215,7 @@ class Standing(Record):
                 self.owner, self.parent, self.active_at = event.owner, event.parent, event.at
             case e.SessionForked():
                 self.fork, self.ended, self.active_at = event, False, event.at
-                self.deliveries, self.calls, self.edits, self.day_tokens = {}, {}, [], 0
+                self.backlogs, self.calls, self.edits, self.day_tokens = {}, {}, [], 0
             case e.SessionEnded():
                 self.ended = True
             case e.SessionReopened():
@@ -231,7 +244,7 @@ class Standing(Record):
             case e.InputRejected(edit=int()):
                 del self.edits[0]
             case e.HookRan():
-                self._settle_delivery(event)
+                self._settle_hook(event)
 
     def _apply_to_inbox(self, event: e.Event) -> None:
         match event:
@@ -321,6 +334,8 @@ class Standing(Record):
             case e.RequestOpened() if turn:
                 call = self.calls[event.request.call_id]
                 call.status, call.answered, call.child_request = "waiting", True, event.child_request
+                if not event.child_request:
+                    call.attempt -= 1  # It only asked. The tool has yet to run.
                 self.requests[event.request.id] = event.request
                 turn.asked.append(event.request.id)
                 turn.gated |= event.request.kind == "approval" and not event.late
@@ -381,21 +396,19 @@ class Standing(Record):
             del seen[next(iter(seen))]
 
     def _owe_hooks(self, event: e.Event) -> None:
-        names = {event.type, e.occasion(event)}
         for hook, occasions in self.profile.hooks.items():
-            if not names.isdisjoint(occasions):
-                owed = self.deliveries.setdefault(hook, [])
-                if len(owed) < MAX_DELIVERIES:
-                    owed.append(Delivery(event=event.seq))
+            if e.is_among(event, occasions):
+                self.backlogs.setdefault(hook, Backlog(first=event.seq, last=event.seq)).last = event.seq
 
-    def _settle_delivery(self, event: e.HookRan) -> None:
-        owed = self.deliveries[event.hook]
+    def _settle_hook(self, event: e.HookRan) -> None:
+        owed = self.backlogs[event.hook]
+        owed.first = event.event or owed.first
         if event.retry_at:
-            owed[0].attempt, owed[0].due = owed[0].attempt + 1, _later(event.retry_at, event)
+            owed.attempt, owed.due = owed.attempt + 1, _later(event.retry_at, event)
+        elif owed.first < owed.last:
+            owed.first, owed.attempt, owed.due = owed.first + 1, 0, None
         else:
-            del owed[0]
-        if not owed:
-            del self.deliveries[event.hook]
+            del self.backlogs[event.hook]
 
 
 UNFINISHED = ("pause_turn", "max_tokens", "model_context_window_exceeded", "schema_enforcement_failed")

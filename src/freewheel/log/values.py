@@ -52,6 +52,11 @@ class Caller(Record):
         return self.role in ("staff", "system")
 
 
+def same_person(one: Caller | None, other: Caller | None) -> bool:
+    """Staff's ids may come from another source than customers', who could then pick the same one."""
+    return one is not None and other is not None and (one.id, one.is_staff) == (other.id, other.is_staff)
+
+
 class Usage(Record):
     """Tokens. The three kinds of input don't overlap."""
 
@@ -193,6 +198,7 @@ class Request(Record):
     who: Literal["requester", "staff"] = "requester"
     requester: str | None = None
     """The id of the caller whose turn made the call."""
+    requester_is_staff: bool = False
     deadline: datetime
 
 

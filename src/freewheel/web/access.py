@@ -13,8 +13,8 @@ from freewheel.client import Client, Session, SessionInfo
 from freewheel.errors import AgentError, Refused, SessionNotFound
 from freewheel.log.events import Event
 from freewheel.log.standing import Standing
-from freewheel.log.values import Caller, Delta
-from freewheel.web.audience import is_own, may_see_slot, visible
+from freewheel.log.values import Caller, Delta, same_person
+from freewheel.web.audience import may_see_slot, visible
 from freewheel.web.auth import bearer_token
 from freewheel.web.browsers import refuse_other_pages, with_token
 from freewheel.web.site import Site
@@ -79,7 +79,7 @@ Staff = Annotated[Caller, Depends(staff_only)]
 
 def may_reach(info: SessionInfo, caller: Caller) -> bool:
     """A subagent's session and a fork have the customer as their owner, but are the staff's business."""
-    return caller.is_staff or (is_own(info.owner, caller) and info.parent is None and info.origin is None)
+    return caller.is_staff or (same_person(info.owner, caller) and not info.parent and not info.origin)
 
 
 async def reach(client: Client, session_id: str, caller: Caller) -> SessionInfo:

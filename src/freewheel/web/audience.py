@@ -9,7 +9,8 @@ from freewheel.authoring.definition import Definition
 from freewheel.log import events as e
 from freewheel.log.answer import Turn
 from freewheel.log.calls import Call
-from freewheel.log.values import Caller, Delta, Plan, Request, Usage
+from freewheel.log.values import Caller, Delta, Plan, Request, Usage, same_person
+from freewheel.workflows.requests import may_answer
 
 SOME_TOOL = "tool"
 """The name of each tool that isn't public."""
@@ -29,7 +30,7 @@ def visible(item: e.Event | Delta, caller: Caller, agent: Definition) -> e.Event
         return item
     if isinstance(item, Delta):
         return item if item.kind == "text" or _is_public(item.tool, agent) else None
-    own = is_own(item.by, caller)
+    own = same_person(item.by, caller)
     fields = _fields(item, own, caller, agent)
     if fields is None:
         return None
@@ -44,7 +45,7 @@ def visible_request(request: Request, caller: Caller, agent: Definition) -> Requ
     if caller.is_staff:
         return request
     place: dict[str, Any] = {"id": request.id, "call_id": request.call_id, "deadline": request.deadline}
-    if request.who == "staff" or request.requester not in (None, caller.id):
+    if not may_answer(request, caller):
         return Request(kind="approval", tool=SOME_TOOL, summary=AWAITING_STAFF, who="staff", **place)
     return Request(
         kind=request.kind,
@@ -67,11 +68,6 @@ def visible_turn(turn: Turn, caller: Caller, agent: Definition) -> Turn:
         calls=[_call(call, caller, agent) for call in turn.calls],
         requests=[visible_request(request, caller, agent) for request in turn.requests],
     )
-
-
-def is_own(by: Caller | None, customer: Caller) -> bool:
-    """Staff's ids may come from another source than customers', who could then pick the same one."""
-    return by is not None and by.id == customer.id and not by.is_staff
 
 
 def may_see_slot(name: str, caller: Caller, agent: Definition) -> bool:
