@@ -11,10 +11,12 @@ from freewheel.testing.scripted import ScriptedModel
 
 from .gemini_stand_in import GeminiStandIn
 from .openai_stand_in import OpenAIStandIn, file_block
+from .responses_stand_in import ResponsesStandIn
 
 APIS = {
     "anthropic": ("claude-sonnet-5-6", StandIn),
     "openai": ("openai:gpt-5", OpenAIStandIn),
+    "responses": ("openai:gpt-6-sol", ResponsesStandIn),
     "gemini": ("gemini:gemini-3.8-flash", GeminiStandIn),
 }
 QUOTE = ToolSpec(

@@ -98,6 +98,9 @@ class GeminiStandIn(ScriptedModel):
     def error(self, failure):
         wait = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": f"{failure.retry_after}s"}
         details = [wait] if failure.retry_after else []
+        if failure.code:
+            violations = [{"quotaId": failure.code}]
+            details.append({"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": violations})
         return {
             "error": {
                 "code": failure.status,

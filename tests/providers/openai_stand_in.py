@@ -45,19 +45,28 @@ def file_block(media_type, data):
 
 class OpenAIStandIn(ScriptedModel):
     context_window = 1_000_000
+    path = "/v1/chat/completions"
 
     @property
     def env(self):
         return {"OPENAI_BASE_URL": f"{self.url}/v1", "OPENAI_API_KEY": self.api_key}
 
     def accept(self, path, headers, body):
-        if path != "/v1/chat/completions":
+        if path != self.path:
             raise Failure(404, "invalid_request_error", "Invalid URL")
         if headers.get(b"authorization") != f"Bearer {self.api_key}".encode():
             raise Failure(401, "invalid_request_error", "Incorrect API key provided", code="invalid_api_key")
-        require(body.keys() <= PARAMETERS, "Unrecognized request argument")
         require(body.get("tools") != [], "tools: empty array")
         require(body["stream"], "this stand-in only streams")
+        conversation = self.read(body)
+        last = conversation.body["messages"][-1]
+        require(last["role"] == "user", "The last message must be a user's or a tool's")
+        if len(json.dumps(body)) // 4 > self.context_window:
+            raise Failure(400, "invalid_request_error", "Too many tokens", code="context_length_exceeded")
+        return conversation
+
+    def read(self, body):
+        require(body.keys() <= PARAMETERS, "Unrecognized request argument")
         for message in body["messages"]:
             require(message.keys() <= FIELDS[message["role"]], "Unknown parameter in a message")
         request = {
@@ -68,9 +77,6 @@ class OpenAIStandIn(ScriptedModel):
             "messages": [read_message(m) for m in body["messages"] if m["role"] != "system"],
         }
         check_request(request)
-        require(request["messages"][-1]["role"] == "user", "The last message must be a user's or a tool's")
-        if len(json.dumps(body)) // 4 > self.context_window:
-            raise Failure(400, "invalid_request_error", "Too many tokens", code="context_length_exceeded")
         return Conversation({**request, "usage": body.get("stream_options", {}).get("include_usage")})
 
     def render(self, conversation, reply):
@@ -99,7 +105,7 @@ class OpenAIStandIn(ScriptedModel):
                 frames.append(delta(tool_calls=[{**place, "id": block["id"], "function": function}]))
                 for piece in pieces(arguments(block, stop == "max_tokens" and block is blocks[-1])):
                     frames.append(delta(tool_calls=[{**place, "function": {"arguments": piece}}]))
-        frames.append(Frame(chunk([{"index": 0, "delta": {}, "finish_reason": FINISH[stop]}])))
+        frames.append(Frame(chunk([{"index": 0, "delta": {}, "finish_reason": FINISH.get(stop, stop)}])))
         if conversation.body["usage"]:
             usage = {
                 "prompt_tokens": 100,

@@ -35,7 +35,7 @@ async def test_generate_returns_text_usage_and_a_finish_reason(api):
     assert reply.model == api.provider.model.rpartition(":")[2]
 
 
-@only("openai", "gemini")
+@only("openai", "responses", "gemini")
 async def test_cached_tokens_are_not_counted_twice(api):
     assert (await api.answer("Hi")).usage == Usage(input=40, cache_read=60, output=7)
 
@@ -90,7 +90,7 @@ async def test_options_go_to_the_api(api):
 
 @pytest.mark.parametrize(("maker", "taker"), list(permutations(APIS, 2)))
 async def test_each_provider_takes_a_transcript_made_by_another(serve, maker, taker):
-    async with serve(maker) as first, serve(taker) as second:
+    async with serve(maker) as first:
         search = {
             "type": "server_tool_use",
             "id": "srvtoolu_1",
@@ -99,6 +99,7 @@ async def test_each_provider_takes_a_transcript_made_by_another(serve, maker, ta
         }
         long_id = {**call("quote", service="bleed"), "id": "x" * 60}
         reply = await first.answer([thinking(), redacted_thinking(), search, "Checking.", long_id])
+    async with serve(taker) as second:
         second.server.respond = lambda c: f"{c.results[0].input['service']}: {c.results[0].content}"
         answer = await second.provider.generate(
             reply.followed_by(reply.calls[0].result("$55")), tools=[QUOTE]
@@ -106,14 +107,14 @@ async def test_each_provider_takes_a_transcript_made_by_another(serve, maker, ta
     assert answer.text == "bleed: $55"
 
 
-@only("openai", "gemini")
+@only("openai", "responses", "gemini")
 async def test_a_turn_that_claude_paused_can_go_on_elsewhere(api):
     search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
     reply = await api.provider.generate([user("Find it"), assistant("Searching.", search), assistant(search)])
     assert reply.text == "Continue."
 
 
-@only("openai", "gemini")
+@only("openai", "responses", "gemini")
 async def test_a_block_that_cannot_be_translated_is_refused_and_not_dropped(api):
     with pytest.raises(ModelError, match="image block"):
         await api.provider.generate([user({"type": "image", "source": {"type": "file", "file_id": "f"}})])
@@ -137,7 +138,7 @@ async def test_a_call_cut_by_max_tokens_is_broken_even_if_it_parses(api, last):
     assert (reply.stop, reply.broken) == ("max_tokens", [reply.calls[1].id])
 
 
-@only("anthropic", "openai")
+@only("anthropic", "openai", "responses")
 async def test_arguments_that_cannot_be_logged_make_a_broken_call(api):
     deep = ['{"a":' + "[" * depth + "]" * depth + "}" for depth in (70, 5000)]
     bad = ['{"a": ', "[1]", "null", '{"a": NaN}', '{"a": 1e999}', '{"a": ' + "9" * 5000 + "}", *deep]
@@ -175,15 +176,25 @@ async def test_a_rate_limit_says_how_long_to_wait(api):
     assert "Slow down" in str(error)
 
 
-@only("anthropic", "openai")
 async def test_spent_credit_is_fatal_whatever_its_status(api):
     for failure in (
-        Failure(429, "rate_limit_error", "Limit", code="enforced_spend_limit_reached"),
-        Failure(429, "insufficient_quota", "Quota"),
+        Failure(429, "RESOURCE_EXHAUSTED", "Your prepayment credits are depleted."),
+        Failure(429, "RESOURCE_EXHAUSTED", "Your project has exceeded its monthly spending cap."),
         Failure(400, "invalid_request_error", "Your credit balance is too low"),
     ):
         error = await api.failure(failure)
         assert error.fault == "fatal" and "Add credit" in str(error)
+
+
+@only("anthropic", "openai")
+async def test_a_code_that_no_wait_and_no_other_request_mends_is_fatal(api):
+    codes = ["enforced_spend_limit_reached", "project_spend_limit_exceeded", "credit_balance_exhausted"]
+    for failure in (
+        *(Failure(429, "rate_limit_error", "Limit", code=code) for code in codes),
+        Failure(429, "insufficient_quota", "Quota"),
+        Failure(400, "invalid_request_error", "No", code="organization_on_hold"),
+    ):
+        assert (await api.failure(failure)).fault == "fatal"
 
 
 async def test_a_wrong_key_is_fatal_and_names_the_variable(api):
@@ -309,7 +320,7 @@ async def test_only_a_request_needs_a_key(no_keys, name):
     prompt = Prompt(model=provider.model, tools=[QUOTE])
     provider.check(prompt)
     assert "Hello" in json.dumps(provider.body(prompt, [user("Hello")]))
-    with pytest.raises(FreewheelError, match=f"{name.upper()}_API_KEY"):
+    with pytest.raises(FreewheelError, match=f"{provider.name.upper()}_API_KEY"):
         provider.require_credentials()
     with pytest.raises(ModelError) as raised:
         await provider.generate("Hello")

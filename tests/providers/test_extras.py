@@ -8,10 +8,11 @@ import pytest
 from google import genai
 
 from freewheel.errors import AgentError
+from freewheel.log.values import Prompt
 from freewheel.providers import Gemini, OpenAI, provider_for
 from freewheel.testing import Failure, Reply, call, thinking
 
-from .conftest import Api, only
+from .conftest import Api, only, user
 from .gemini_stand_in import signature
 
 
@@ -48,6 +49,73 @@ async def test_reasoning_is_not_shown_and_is_sent_back(api):
     await api.provider.generate(reply.followed_by("More"))
     assert reply.text == "Hi"
     assert api.server.requests[1]["messages"][1]["reasoning_content"] == "Hmm."
+
+
+@only("openai")
+async def test_a_server_that_gives_up_has_not_ended_its_reply(api):
+    assert (await api.failure(Reply("Half", stop="abort"))).fault == "transient"
+
+
+@only("openai")
+async def test_an_error_in_a_stream_may_have_its_status_as_its_code(api):
+    fault = Failure(400, "BadRequestError", "Bad", code="400")
+    assert (await api.failure(Reply("one two", fault=fault))).fault == "invalid"
+
+
+@only("openai")
+async def test_a_model_that_wants_the_responses_api_under_another_name_is_told_how(api):
+    error = await api.failure(Failure(400, "invalid_request_error", "To use tools, use /v1/responses."))
+    assert error.fault == "fatal" and "openai:responses/NAME" in str(error)
+
+
+def test_a_models_name_chooses_between_openais_two_apis():
+    def sent(name):
+        body = OpenAI(name).body(Prompt(model=f"openai:{name}"), [user("Hi")])
+        return body["model"], "responses" if "input" in body else "chat"
+
+    for name in ("gpt-5.4-mini", "gpt-5.10", "gpt-6-luna", "gpt-6.1-sol", "gpt-5.1-codex", "o3-pro"):
+        assert sent(name) == (name, "responses")
+    for name in ("gpt-5", "gpt-5.2", "gpt-4o", "gpt-35-turbo", "gpt-oss:20b", "openai/gpt-6-sol", "llama3"):
+        assert sent(name) == (name, "chat")
+    assert sent("responses/my-deployment") == ("my-deployment", "responses")
+    assert sent("chat/gpt-6-sol") == ("gpt-6-sol", "chat")
+
+
+@only("responses")
+async def test_reasoning_and_phases_go_back_in_order_but_not_reasoning_that_led_to_nothing(api):
+    reply = await api.answer([thinking("First"), "Checking.", "Nearly.", call("quote"), thinking("Last")])
+    assert reply.text == "Checking.\n\nNearly."
+    await api.provider.generate(reply.followed_by(reply.calls[0].result("$55")))
+    _, reasoning, one, two, made, result = api.server.requests[1]["input"]
+    assert reasoning["encrypted_content"] == "sealed First"
+    assert (one["phase"], two["phase"], made["call_id"]) == ("commentary", "commentary", result["call_id"])
+
+
+@only("responses")
+async def test_arguments_that_come_only_with_a_calls_end_are_kept(api):
+    reply = await api.answer({**call("quote", service="bleed"), "at_once": True})
+    assert reply.calls[0].input == {"service": "bleed"}
+
+
+@only("responses")
+async def test_a_response_that_fails_or_runs_out_of_time_is_classified(api):
+    faults = {"server_error": "transient", "rate_limit_exceeded": "transient", "image_too_large": "invalid"}
+    faults |= {"context_length_exceeded": "too_long", "reasoning_deadline_exceeded": "transient"}
+    assert {stop: (await api.failure(Reply("Hm", stop=stop))).fault for stop in faults} == faults
+
+
+@only("gemini")
+async def test_the_days_quota_is_not_waited_for_as_the_minutes_is(api):
+    for period, fault in (("Day", "fatal"), ("Minute", "transient")):
+        quota = f"GenerateRequestsPer{period}PerProjectPerModel-FreeTier"
+        failure = Failure(429, "RESOURCE_EXHAUSTED", "Over quota", code=quota, retry_after=9)
+        assert (await api.failure(failure)).fault == fault
+
+
+@only("gemini")
+async def test_a_key_for_another_of_googles_services_does_not_displace_geminis(api, monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "for-maps")
+    assert (await api.answer("Hi")).text == "Hi"
 
 
 @only("gemini")

@@ -32,7 +32,7 @@ def quote(conversation):
     return [thinking(), {**call("price", service=conversation.user_text), "id": "call_0"}]
 
 
-@only("openai", "gemini")
+@only("openai", "responses", "gemini")
 async def test_a_session_calls_tools_retries_and_survives_a_restart(world, api):
     api.server.respond = quote
     api.server.script(Reply("Half a reply", fault="cut"))

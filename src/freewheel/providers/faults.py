@@ -17,8 +17,14 @@ _OVERFULL = re.compile(
 _NEVER_FITS = re.compile(r"Request too large for .* per min")
 """OpenAI's 429 for one request that is over a whole minute's tokens. No wait mends it."""
 _UNPAID = re.compile(
-    r"billing_(error|required)|spend_limit_reached|insufficient_quota|credit balance|API usage limits", re.I
+    r"billing_(error|required|unavailable)|(spend|usage)_limit_(reached|exceeded)|insufficient_quota"
+    r"|credit[ _]balance|API usage limits|credits are depleted|spending cap",
+    re.I,
 )
+_DAILY_QUOTA = re.compile(r"PerDay")
+"""Gemini's 429 for this still says to try again in some seconds."""
+_BARRED = re.compile(r"organization_on_hold|organization has been disabled|location is not supported")
+"""These come as a 400, but nothing in the request is at fault."""
 _WRONG_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)")
 _MAX_DETAIL = 500
 
@@ -45,6 +51,10 @@ def refusal(
     kind = ModelError
     if status == 402 or _UNPAID.search(clues):
         fault, fix = "fatal", "Add credit or raise the account's spend limit, then retry."
+    elif status == 429 and _DAILY_QUOTA.search(codes):
+        fault, fix = "fatal", "The day's quota is used up. Raise it, or retry tomorrow."
+    elif _BARRED.search(clues):
+        fault, fix = "fatal", f"Take it up with {api}, then retry."
     elif status == 401 or _WRONG_KEY.search(clues):
         fault, fix = "fatal", f"Set {key} to a valid key, then retry."
     elif status == 403:
@@ -61,6 +71,8 @@ def refusal(
         fault, fix = "too_long", "Shorten the conversation, or lower max_tokens."
     elif status in (408, 409, 429, 499) or status >= 500:
         fault, fix = "transient", "This usually passes: try again."
+    elif status == 400 and "/v1/responses" in message:
+        fault, fix = "fatal", "Name the model as openai:responses/NAME."
     elif status in (400, 422):
         fault, fix = "invalid", "Check the model's options, the tools and any attachments."
     else:

@@ -76,11 +76,12 @@ class Gemini(Provider):
 
     def _connect(self) -> genai.Client:
         if self._client is None:
-            if not (os.environ.get("GEMINI_API_KEY") or os.environ.get("GOOGLE_API_KEY")):
+            # The SDK would prefer the second, which is often set for some other service of Google's.
+            if not (key := os.environ.get("GEMINI_API_KEY") or os.environ.get("GOOGLE_API_KEY")):
                 raise FreewheelError(f"{self.model} needs a key. Set GEMINI_API_KEY.")
             self._http = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=1000))
             options = types.HttpOptions(httpx_async_client=self._http)
-            self._client = genai.Client(vertexai=False, http_options=options)
+            self._client = genai.Client(vertexai=False, api_key=key.strip(), http_options=options)
         return self._client
 
     async def _events(self, model: str, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
@@ -98,7 +99,10 @@ class Gemini(Provider):
                     yield chunk
         except errors.APIError as error:
             message = str(error.message or error.status)
-            raise refusal("Gemini", "GEMINI_API_KEY", error.code or 500, message, "", _wait(error)) from error
+            quotas = " ".join(re.findall(r"'quotaId': '([\w-]+)'", str(error.details)))
+            raise refusal(
+                "Gemini", "GEMINI_API_KEY", error.code or 500, message, quotas, _wait(error)
+            ) from error
         except Exception as error:
             raise unreachable("Gemini", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", error) from error
 
