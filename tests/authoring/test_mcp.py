@@ -111,6 +111,7 @@ class OlderServer:
 
     def __init__(self):
         self.session, self.answer = "first", {"result": {"content": [{"type": "text", "text": "3"}]}}
+        self.cursors, self.overrides = {None: "order"}, {}
 
     async def __call__(self, scope, receive, send):
         request = Request(scope, receive)
@@ -123,14 +124,17 @@ class OlderServer:
         if "id" not in message:
             return Response(None, 202)
         head = {"jsonrpc": "2.0", "id": message["id"]}
+        if override := self.overrides.get(message["method"]):
+            return override
         if message["method"] == "initialize":
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "parts", "version": "1"}}
             body = {"result": {"protocolVersion": "2025-06-18", **about}}
         elif request.headers.get("mcp-session-id") != self.session:
             return JSONResponse({**head, "error": {"code": -32000, "message": "No valid session"}}, 400)
         elif message["method"] == "tools/list":
-            name = (message.get("params") or {}).get("cursor") or "stock"
-            more = {"nextCursor": "order"} if name == "stock" else {}
+            cursor = (message.get("params") or {}).get("cursor")
+            name = "stock" if cursor is None else cursor or "blank"
+            more = {"nextCursor": self.cursors[cursor]} if cursor in self.cursors else {}
             body = {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}}], **more}}
         else:
             body = self.answer
@@ -142,7 +146,8 @@ class OlderServer:
 async def older(start):
     server = OlderServer()
     loopback = Loopback(server, 0)
-    server.runtime = await start(connection(f"url='{loopback.url}/mcp', effects={{'stock': 'read'}}"))
+    server.files = connection(f"url='{loopback.url}/mcp', effects={{'stock': 'read'}}")
+    server.runtime = await start(server.files)
     yield server
     await server.runtime.__aexit__()
     loopback.stop()
@@ -163,3 +168,39 @@ async def test_a_result_of_megabytes_arrives_over_http(older, call):
 async def test_a_call_that_the_server_declines_is_an_error_and_not_an_unknown_outcome(older, call, code):
     older.answer = {"error": {"code": code, "message": "Sign in first"}}
     assert (await older.runtime.run(call("parts_order"))).error == "Sign in first"
+
+
+async def test_a_call_that_is_turned_away_did_not_run_and_one_that_was_taken_may_have(older, call):
+    for status in (401, 403, 429):
+        older.overrides["tools/call"] = Response(None, status)
+        outcome = await older.runtime.run(call("parts_order"))
+        assert f"HTTP {status}" in outcome.error and outcome.retryable == (status == 429)
+    older.answer = {"result": {"content": 3}}
+    for response in (
+        Response(None, 504),
+        Response(None, 202),
+        Response("<p>Done", media_type="text/html"),
+        None,
+    ):
+        older.overrides["tools/call"] = response
+        assert isinstance(await older.runtime.run(call("parts_order")), Lost)
+
+
+async def test_an_error_that_is_only_structured_reaches_the_model(older, call):
+    older.answer = {"result": {"content": [], "isError": True, "structuredContent": {"short": 2}}}
+    assert (await older.runtime.run(call("parts_order"))).error == '{"short":2}'
+
+
+async def test_listing_follows_an_empty_cursor_and_ends_at_one_that_repeats(older, start):
+    older.cursors = {None: "", "": "order", "order": ""}
+    older.overrides["server/discover"] = Response(None, 403)
+    runtime = await start(older.files)
+    assert {"parts_stock", "parts_blank", "parts_order"} <= runtime.definition.tools.keys()
+    await runtime.__aexit__()
+
+
+async def test_start_up_names_the_status_with_which_a_server_turns_the_worker_away(older, start):
+    for method, status in (("tools/list", 403), ("initialize", 401)):
+        older.overrides[method] = Response(None, status)
+        with pytest.raises(AgentError, match=rf"parts\.py: The MCP server .*HTTP {status}"):
+            await start(older.files)

@@ -8,10 +8,11 @@ from typing import Any
 
 import httpx2
 import structlog
-from mcp import Client, types
+from mcp import Client, InputRequiredRoundsExceededError, types
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from pydantic import ValidationError
 
 from freewheel.authoring.attempt import MAX_OUTPUT_BYTES, Interrupted
 from freewheel.authoring.connections import MCPServer
@@ -29,6 +30,9 @@ REFUSALS = (
     types.URL_ELICITATION_REQUIRED,
 )
 """The errors with which a server declines a call, as against failing in it."""
+_TURNED_AWAY = {401: "the credentials are wrong", 403: "access is forbidden", 429: "it has too many requests"}
+_NO_VERDICT = ("Unexpected content type", "server answered a request with 202")
+"""The SDK gives these the code of a refusal, but the server took the request."""
 log = structlog.get_logger("freewheel.agent")
 
 
@@ -36,6 +40,14 @@ class Unreachable(ToolError):
     def __init__(self, cause: str) -> None:
         super().__init__("The tool's server can't be reached, so the tool didn't run.", retryable=True)
         self.cause = cause
+
+
+class TurnedAway(httpx2.RequestError):
+    """By its HTTP status, so the server has done nothing."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"HTTP {status}: {_TURNED_AWAY[status]}")
+        self.passing = status == 429
 
 
 class Link:
@@ -70,21 +82,26 @@ class Link:
             # asked about a call that was never sent.
             try:
                 await client.session.list_tools()
-            except MCPError:
+            except (MCPError, ValidationError):
                 self._drop(client)
                 client = await self.client()
             self._in_doubt = False
         try:
             return await client.call_tool(tool, arguments)
         except (ConnectionClosedError, SessionNotFoundError) as error:
+            if isinstance(away := error.__cause__, TurnedAway):
+                refused = f"The tool's server refused the call ({away}), so the tool didn't run."
+                raise ToolError(refused, retryable=away.passing) from error
             self._drop(client)
             raise Interrupted(f"The connection to the MCP server {self._name} was lost.") from error
         except MCPError as error:
             self._in_doubt = True
-            if error.code in REFUSALS:
+            if error.code in REFUSALS and not error.message.startswith(_NO_VERDICT):
                 raise ToolError(error.message) from error
             # This is also how a gateway's 504 arrives, which says nothing of what the server did.
             raise Interrupted(f"The MCP server {self._name} failed: {error.message}") from error
+        except (ValidationError, InputRequiredRoundsExceededError) as error:
+            raise Interrupted(f"The MCP server {self._name} gave no result that can be read.") from error
 
     async def close(self) -> None:
         if self._client and not self._client.done():
@@ -108,7 +125,7 @@ class Link:
                 deadline.reschedule(None)
                 await hang_up.wait()
         except Exception as error:
-            cause = _cause(error)
+            cause = cause_of(error)
             log.warning("MCP connection failed", connection=self._name, cause=cause)
         finally:
             if self._client is ready:
@@ -128,7 +145,9 @@ class Link:
         # No read time-out, since the tool's own applies.
         timeout = httpx2.Timeout(CONNECT_TIMEOUT, read=None)
         http = await stack.enter_async_context(
-            httpx2.AsyncClient(headers=dict(server.headers), timeout=timeout)
+            httpx2.AsyncClient(
+                headers=dict(server.headers), timeout=timeout, event_hooks={"response": [_check_status]}
+            )
         )
         return streamable_http_client(
             server.url or "",
@@ -138,7 +157,16 @@ class Link:
         )
 
 
-def _cause(error: BaseException) -> str:
+async def _check_status(response: httpx2.Response) -> None:
+    """The SDK reports each of these as an internal error, which would leave a call's outcome unknown."""
+    request = response.request
+    # An older server may meet the probe for a newer protocol with any status, and the SDK then tries the older.
+    probe = request.headers.get("mcp-method") == "server/discover"
+    if response.status_code in _TURNED_AWAY and request.method == "POST" and not probe:
+        raise TurnedAway(response.status_code)
+
+
+def cause_of(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, TimeoutError):
@@ -146,4 +174,4 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         error = error.__cause__
     # Other messages can quote a header or the URL, and with it a credential.
-    return str(error) if isinstance(error, MCPError | OSError) else type(error).__name__
+    return str(error) if isinstance(error, MCPError | OSError | TurnedAway) else type(error).__name__

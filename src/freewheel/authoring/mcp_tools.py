@@ -8,7 +8,9 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
-from mcp import types
+from mcp import MCPError, types
+from pydantic import ValidationError
+from pydantic_core import to_json
 from referencing import Registry
 
 from freewheel.authoring import builtins
@@ -17,7 +19,7 @@ from freewheel.authoring.connections import MCPServer
 from freewheel.authoring.context import ToolContext, ToolError
 from freewheel.authoring.definition import Definition
 from freewheel.authoring.inputs import InvalidArguments
-from freewheel.authoring.mcp_link import CONNECT_TIMEOUT, Link, Unreachable
+from freewheel.authoring.mcp_link import CONNECT_TIMEOUT, Link, Unreachable, cause_of
 from freewheel.authoring.tools import Tool, check_name
 from freewheel.authoring.values import MAX_PROBLEMS, loggable, seconds, suggest
 from freewheel.errors import AgentError
@@ -59,13 +61,22 @@ async def _list_tools(link: Link) -> dict[str, types.Tool]:
             f"The MCP server can't be reached ({error.cause}). Check its command or URL, and its credentials."
         ) from None
     tools: dict[str, types.Tool] = {}
-    cursor = None
-    async with asyncio.timeout(CONNECT_TIMEOUT):
-        while True:
-            page = await client.list_tools(cursor=cursor)
-            tools |= {tool.name: tool for tool in page.tools}
-            if not (cursor := page.next_cursor):
-                return tools
+    cursor, asked = None, set[str | None]()
+    try:
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            # An empty cursor is a cursor. A server that means the end by it starts again, and so repeats one.
+            while cursor not in asked:
+                asked.add(cursor)
+                page = await client.list_tools(cursor=cursor)
+                tools |= {tool.name: tool for tool in page.tools}
+                cursor = page.next_cursor
+    except (MCPError, ValidationError, TimeoutError) as error:
+        if cursor != "":  # Or else it refuses its own.
+            raise AgentError(
+                f"The MCP server didn't list its tools ({cause_of(error)}). Check that it has some, and that "
+                "the credentials allow them."
+            ) from None
+    return tools
 
 
 def _chosen(server: MCPServer, listed: dict[str, types.Tool]) -> list[types.Tool]:
@@ -107,7 +118,9 @@ def _as_tool(listed: types.Tool, connection: str, server: MCPServer, link: Link)
 def _output(result: types.CallToolResult) -> Any:
     text = "\n".join(_text(block) for block in result.content)
     if result.is_error:
-        raise ToolError(text)
+        raise ToolError(
+            text or (to_json(result.structured_content).decode() if result.structured_content else "")
+        )
     return text if result.structured_content is None else result.structured_content
 
 
