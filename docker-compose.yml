@@ -87,7 +87,7 @@ services:
     volumes: ["bookings-db:/var/lib/postgresql"]
 
   valkey:
-    image: valkey/valkey:9.1.5-alpine
+    image: valkey/valkey:9.1.3-alpine
     restart: unless-stopped
     # It carries only live deltas, so it keeps nothing on disk.
     command: [valkey-server, --save, "", --requirepass, "${VALKEY_PASSWORD:?set it in .env}"]
