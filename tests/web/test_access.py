@@ -34,6 +34,7 @@ BODIES = {
     "reply": {"text": "Hi"},
     "add_note": {"text": "Hi"},
     "resolve": {},
+    "erase": {"session": "none"},
     "set_state": {"value": []},
 }
 

@@ -1,6 +1,5 @@
 """`freewheel sessions export`"""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from freewheel.cli.options import Json, SessionId
 from freewheel.cli.output import print_aside, print_json, print_text
 from freewheel.cli.reach import connected
 from freewheel.debugger import read_session, write_export
-from freewheel.debugger.exports import NOTICE, SUFFIX
+from freewheel.debugger.exports import NOTICE, SUFFIX, file_name
 from freewheel.errors import FreewheelError
 
 
@@ -19,16 +18,20 @@ async def export(
     /,
     *,
     output: Annotated[
-        Path | None,
-        Parameter(name=["--output", "-o"], help=f"A file or a folder. By default, ./SESSION{SUFFIX}."),
-    ] = None,
+        str,
+        Parameter(name=["--output", "-o"], help=f"A file, or a folder to write SESSION{SUFFIX} in."),
+    ] = ".",
     force: Annotated[bool, Parameter(help="Replace the file if it exists.")] = False,
     json: Json = False,
 ) -> None:
     """Write a session to one file, which `freewheel replay` opens with no server and no key."""
-    path = output or Path()
+    if output == "-":
+        raise FreewheelError("An export goes to a file, not to stdout. Name one, or a folder.")
+    path = Path(output)
+    if output.endswith("/") and not path.is_dir():
+        raise FreewheelError(f"There is no folder {output}. Make it first, or name a file.")
     if path.is_dir():
-        path /= re.sub(r"[^\w~-]", "_", session)[:100] + SUFFIX
+        path /= file_name(session)
     if path.exists() and not (force and path.is_file()):
         raise FreewheelError(
             f"{path} exists. Choose another place with --output, or replace a file with --force."

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import re
 import tempfile
 import zlib
 from pathlib import Path
@@ -53,21 +54,30 @@ class _Export(Record):
     session: _Session
 
 
-def write_export(recording: Recording, path: str | os.PathLike[str]) -> None:
-    """The file appears whole or not at all, and only its owner can read it."""
+def file_name(session_id: str) -> str:
+    return re.sub(r"[^\w~-]", "_", session_id)[:100] + SUFFIX
+
+
+def as_export(recording: Recording) -> bytes:
     session = json.loads(_packed(recording).model_dump_json(exclude_none=True))
     export = {"freewheel_export": FORMAT, "notice": NOTICE, "sha256": _digest(session), "session": session}
-    data, path = to_json(export), Path(path)
+    data = to_json(export)
     if len(data) > MAX_BYTES:
         raise RecordingError(
             f"The session {recording.session_id} comes to {len(data):,} bytes, and an export holds {MAX_BYTES:,}. "
             "Replay it by its id instead."
         )
+    return gzip.compress(data, 6, mtime=0)
+
+
+def write_export(recording: Recording, path: str | os.PathLike[str]) -> None:
+    """The file appears whole or not at all, and only its owner can read it."""
+    data, path = as_export(recording), Path(path)
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch:
             draft = Path(scratch, "draft")
             draft.touch(0o600)
-            draft.write_bytes(gzip.compress(data, 6, mtime=0))
+            draft.write_bytes(data)
             draft.replace(path)
     except OSError as error:
         raise RecordingError(f"{path} can't be written: {error.strerror}.") from None

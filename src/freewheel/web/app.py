@@ -15,7 +15,7 @@ from freewheel.authoring import Definition, load_agent
 from freewheel.client import Client
 from freewheel.errors import AgentError
 from freewheel.observability import tracing
-from freewheel.web import actions, agui, console, operations, reading, reference, signing
+from freewheel.web import actions, agui, console, operations, reading, records, reference, signing
 from freewheel.web.auth import Authenticator
 from freewheel.web.browsers import origin_of
 from freewheel.web.errors import handle_errors
@@ -67,7 +67,14 @@ def create_app(
     )
     app.state.site = site
     handle_errors(app)
-    for router in (actions.router, reading.router, actions.staff, agui.router, signing.router):
+    for router in (
+        actions.router,
+        reading.router,
+        actions.staff,
+        records.router,
+        agui.router,
+        signing.router,
+    ):
         app.include_router(router, prefix="/v1")
     app.include_router(operations.router)
     app.include_router(reference.router)

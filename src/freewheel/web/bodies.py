@@ -76,6 +76,12 @@ class NewValue(Body):
     value: i.Data
 
 
+class Erasing(Body):
+    session: str | None = Field(None, description="Its subagents' sessions go with it, and its forks stay.")
+    owner: i.Name | None = Field(None, description="All of this owner's instead, with their forks.")
+    dry_run: bool = Field(False, description="Only say what would be erased.")
+
+
 class Credentials(Body):
     token: str = Field(pattern=r"^[!-~]+$", max_length=4000)
 
