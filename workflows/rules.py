@@ -68,7 +68,9 @@ def fork(ledger: Ledger, origin: str, model: str | None = None, instructions: St
 
 def is_over(ledger: Ledger) -> bool:
     standing = ledger.standing
-    return standing.ended and not ledger.running and not standing.backlogs and not standing.edits
+    # A closed run hears of no late outcome, and leaves the staff's queue when Temporal deletes it.
+    awaited = ledger.running or standing.backlogs or standing.edits
+    return standing.ended and not awaited and "unknown" not in standing.needs
 
 
 def _pass_deadlines(ledger: Ledger) -> bool:

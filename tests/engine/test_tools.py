@@ -148,6 +148,23 @@ async def test_a_call_that_times_out_is_unknown_until_its_outcome_arrives(desk):
     assert (await session.info()).needs == []
 
 
+async def test_an_unknown_outcome_outlasts_the_end_of_its_session(desk):
+    await desk.start(
+        {"tools/wire.py": tool_file("def wire()", "gate('wire')", "return 'sent'", options="timeout=0.3")}
+    )
+    session = desk.session()
+    desk.model.script(call("wire"), "I can't tell.")
+    await session.ask("Wire it")
+
+    await session.end()
+    info = await session.info()
+    assert (info.ended, info.running, info.needs) == (True, True, ["unknown"])
+    desk.open_gate("wire")
+
+    await asyncio.wait_for(desk.client.temporal.get_workflow_handle(session.id).result(), 30)
+    assert (await log_of(session, "call.finished"))[-1].output.value == "sent"
+
+
 async def test_staff_record_what_became_of_an_unknown_call(desk):
     await desk.start({"tools/wire.py": tool_file("def wire()", "gate('never')", options="timeout=0.2")})
     session = desk.session(CUSTOMER)
