@@ -103,6 +103,7 @@ async def test_staff_preload_state_and_record_an_unknown_outcome(cli, idle, tick
     await idle.start({"tools/wire.py": wire})
     await cli("sessions", "set-state", ticket, "basket", '["bell"]', "--owner", "ann")
     assert "wasn't saved" in (await cli("sessions", "set-state", ticket, "basket", "7", status=1)).err
+    assert "isn't bob" in (await cli("sessions", "notify", ticket, "paid", "--owner", "bob", status=1)).err
     assert (await cli("sessions", "state", ticket, "basket")).json == ["bell"]
 
     idle.model.script(call("wire"), "I can't tell.", "It went through.")

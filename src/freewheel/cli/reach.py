@@ -53,11 +53,15 @@ async def readable(client: "Client", session_id: str) -> "Session":
 async def existing_or_new(
     session_id: str, owner: "Caller | None", caller: "Caller | None"
 ) -> AsyncIterator["Session"]:
+    from freewheel.log.values import same_person
+
     async with connected() as client:
         session = client.session(session_id, owner=owner)
         info = await info_of(session)
         # The session checks this too, but a sender who doesn't wait would never hear of the refusal.
         check_access(session_id, info.owner if info else owner, caller or owner)
+        if info and owner and not same_person(info.owner, owner):
+            raise Refused("forbidden", f"{session_id} exists already, and its owner isn't {owner.id}.")
         await look_for_worker(client)
         yield session
         if info is None:
