@@ -167,3 +167,16 @@ async def test_a_bedrock_client_can_be_passed_in():
     assert (reply.text, reply.calls[0].input) == ("From Bedrock", {"service": "x"})
     assert provider.model == "anthropic:us.anthropic.claude-v1:0"
     assert server.path == "/model/us.anthropic.claude-v1:0/invoke-with-response-stream"
+
+
+async def test_a_client_for_bedrocks_messages_endpoint_can_be_passed_in():
+    class Mantle(StandIn):
+        def accept(self, path, headers, body):
+            self.authorization = headers[b"authorization"]
+            return super().accept(path, {**headers, b"x-api-key": self.api_key.encode()}, body)
+
+    with Mantle() as server:
+        dummy = {"aws_region": "us-east-1", "aws_access_key": "dummy", "aws_secret_key": "dummy"}
+        async with anthropic.AsyncAnthropicBedrockMantle(**dummy, base_url=server.url) as client:
+            reply = await Api(Anthropic(client=client), server).answer("From Bedrock")
+    assert reply.text == "From Bedrock" and server.authorization.startswith(b"AWS4-HMAC-SHA256")

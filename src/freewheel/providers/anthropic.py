@@ -16,7 +16,12 @@ from freewheel.providers.provider import SILENCE, Provider, with_options
 from freewheel.providers.schemas import spec_for
 from freewheel.providers.searches import without_remains
 
-Client = anthropic.AsyncAnthropic | anthropic.AsyncAnthropicBedrock | anthropic.AsyncAnthropicVertex
+Client = (
+    anthropic.AsyncAnthropic
+    | anthropic.AsyncAnthropicBedrock
+    | anthropic.AsyncAnthropicBedrockMantle
+    | anthropic.AsyncAnthropicVertex
+)
 
 # Called directly, these need no code-execution container, which not every model has.
 _SERVER_TOOLS: dict[str, dict[str, Any]] = {
