@@ -60,8 +60,8 @@ class Ledger:
     """By key, the commands whose results are still to come."""
     commands: list[tuple[str, Command | Cancel]] = field(default_factory=list)
     """Those that the workflow has yet to pick up."""
-    places: dict[str, int] = field(default_factory=dict)
-    """By input id, where to start reading to learn what came of it."""
+    places: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """By input id, where to start reading to learn what came of it, and its own event."""
     traces: dict[int, str] = field(default_factory=dict)
     """By `seq`, the `traceparent` of the input that led to an event."""
     last_at: datetime = NEVER
@@ -71,12 +71,13 @@ class Ledger:
     """The run is about to roll over, so no new activity starts."""
 
     def record(self, event: Event) -> None:
+        """Append an event and fold it into the standing. Nothing else changes where a session stands."""
         turn = self.standing.turn
         event.seq, event.at = self.standing.seq + 1, self.now
         if event.turn is None and turn:
             event.turn = turn.number
         if event.input_id:
-            self.places[event.input_id] = turn.seq if turn else event.seq
+            self.places[event.input_id] = turn.seq if turn else event.seq, event.seq
         self.standing.apply(event)
         self.book.events.append(event)
         self.last_at = event.at

@@ -88,16 +88,17 @@ class Session:
 
     @workflow.update(dynamic=True)
     async def update(self, name: str, arguments: Sequence[RawValue]) -> RawValue:
-        """The same inputs as the signals, answered with what came of them."""
+        """The same inputs as the signals, answered with what came of them. `WAIT` asks about an earlier one."""
         ledger, body = self._ledger, _body(arguments)
-        input_id, places = intake.id_in(body), list[int | None]()
-        self.signal(name, arguments)
-        self._news.append(lambda: places.append(ledger.places.get(input_id or "")))
+        input_id, places = intake.id_in(body), list[tuple[int, int]]()
+        if name != wire.WAIT:
+            self.signal(name, arguments)
+        self._news.append(lambda: places.append(ledger.places.get(input_id or "", (0, 0))))
         await workflow.wait_condition(lambda: bool(places))
-        place = places[0]
-        if input_id is None or place is None or place < ledger.book.first or self._listeners >= MAX_LISTENERS:
+        place, since = places[0]
+        if input_id is None or place < ledger.book.first or self._listeners >= MAX_LISTENERS:
             return wire.pack_lean(Answer(pending=True))
-        listener, heard = Listener(input_id), place - 1
+        listener, heard = Listener(input_id, since), place - 1
 
         def settled() -> bool:
             nonlocal heard
@@ -141,11 +142,12 @@ class Session:
     @workflow.query(name="_place")
     def place(self, input_id: str) -> RawValue:
         ledger = self._opened()
-        if input_id not in ledger.places and ledger.standing.has_seen(input_id):
+        if input_id not in ledger.places:
             return wire.pack(wire.Place())
         # The last task may not be committed, and then its numbers may change.
         certain = ledger.book.head_before(max(ledger.book.heads, default=0))
-        return wire.pack(wire.Place(after=min(ledger.places.get(input_id, certain + 1) - 1, certain)))
+        start, since = (min(seq, certain + 1) for seq in ledger.places[input_id])
+        return wire.pack(wire.Place(after=start - 1, since=since))
 
     @workflow.query(name="_invoke")
     def invoke(self, name: str) -> RawValue:

@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from pydantic import ValidationError
 from pydantic_core import to_json
 
+from freewheel.errors import FreewheelError
 from freewheel.log import wire
 from freewheel.log.book import Committed, Page
 from freewheel.log.events import Event
@@ -19,7 +21,12 @@ async def read_page(
     query: Query, after: int, until: int | None = None, committed: Committed | None = None
 ) -> Page:
     span = {"after": after, "until": until, "committed": committed}
-    return Page.model_validate_json(await query("events", wire.pack(to_json(span))))
+    try:
+        return Page.model_validate_json(await query("events", wire.pack(to_json(span))))
+    except ValidationError as error:
+        raise FreewheelError(
+            "A newer Freewheel wrote to this session. Upgrade this process to read it."
+        ) from error
 
 
 async def read_log(

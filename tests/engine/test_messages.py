@@ -11,6 +11,7 @@ from temporalio.common import RawValue
 
 from freewheel import Client
 from freewheel.activities import archive
+from freewheel.client import reading
 from freewheel.errors import Refused, SessionNotFound, StoreError, Unavailable
 from freewheel.log.values import Delta
 from freewheel.testing import Reply, call
@@ -182,6 +183,37 @@ async def test_a_full_inbox_refuses_and_the_same_id_can_be_sent_again(desk, monk
     await session.wait(ids[-1])
 
     assert (await session.ask("one more", id="m")).text == "one more"
+
+
+async def test_an_asker_hears_of_its_own_input_and_not_of_another_with_its_id(desk):
+    await desk.start()
+    session, release = desk.session(CUSTOMER), hold(desk.model)
+    await session.send("first")
+    with pytest.raises(Refused, match="owner"):
+        await session.ask("not theirs", id="1", caller=STRANGER)
+
+    asking = asyncio.create_task(session.ask("second", id="1"))
+    await until(lambda: log_of_length(session, 2))
+    await session.note("a note", id="1", caller=STAFF)
+    release()
+
+    assert (await asking).text == "second"
+
+
+async def test_wait_finds_a_refusal_in_an_earlier_run_and_gives_up_on_an_unknown_id(desk, monkeypatch):
+    monkeypatch.setattr(reading, "UNHEARD_SECONDS", 0.1)
+    await desk.start(roll_at=20)
+    session = desk.session(CUSTOMER)
+    await session.ask("first")
+    refused = await session.send("not theirs", caller=STRANGER)
+    first_run = (await session.info()).run_id
+    while (await session.info()).run_id == first_run:
+        await session.ask("more")
+
+    with pytest.raises(Refused, match="owner"):
+        await session.wait(refused)
+    with pytest.raises(Refused, match="no input with the id 'typo'"):
+        await session.wait("typo")
 
 
 async def test_only_the_owner_and_staff_may_write_and_nobody_borrows_staff_rights(desk):
@@ -359,3 +391,15 @@ async def test_a_session_that_never_was_is_not_created_by_a_look_or_an_answer(de
     for attempt in (session.state(), log_of(session), session.approve("req_1"), session.end()):
         with pytest.raises(SessionNotFound):
             await attempt
+
+
+async def test_an_action_does_not_bring_back_a_session_that_another_client_erased(desk):
+    await desk.start()
+    session = desk.session(CUSTOMER)
+    await session.ask("Hello")
+    async with Client(desk.client.temporal, desk.settings) as other:
+        await other.erase(session.id)
+
+    for attempt in (session.retry, session.info):
+        with pytest.raises(SessionNotFound):
+            await attempt()

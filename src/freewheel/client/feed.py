@@ -143,6 +143,9 @@ class Feeds:
                     LINGER_SECONDS, self.drop, link.id
                 )
 
+    def has(self, session_id: str) -> bool:
+        return session_id in self._feeds
+
     def nudge(self, session_id: str) -> None:
         if feed := self._feeds.get(session_id):
             feed.nudge()

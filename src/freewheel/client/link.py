@@ -19,7 +19,7 @@ from temporalio.common import RawValue, WorkflowIDConflictPolicy, WorkflowIDReus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from freewheel.client.listing import SessionInfo, card_of, info_of, stored_info
+from freewheel.client.listing import SessionInfo, info_of, stored_info
 from freewheel.client.remote import Remote, reaching, unless_missing
 from freewheel.errors import Refused, SessionNotFound, StoreError, Unavailable
 from freewheel.log import wire
@@ -72,7 +72,7 @@ class Link:
                     "conflict", f"The id {self.id} belongs to a workflow of the type {found.workflow_type}."
                 )
             self._check_agent(found.task_queue)  # First, since another agent's memo may be under other keys.
-            card = await card_of(found)
+            card = await wire.card_of(found)
             self._history_bytes = 0 if found.close_time else found.raw_info.history_size_bytes
             info, opened = info_of(found, card), card.opened
         if not opened and (kept := await self._stored_info()):
@@ -133,7 +133,7 @@ class Link:
         if not after_end:
             self.remote.trust(self.id, len(body.payload.data) if body else 0)
 
-    async def update(self, item: Input, *, running: bool) -> Answer | None:
+    async def update(self, name: str, body: RawValue, *, running: bool) -> Answer | None:
         """The quick way: one request that returns the answer. None if the input may not have arrived."""
         # Temporal allows few updates in flight, so a crowd of askers goes by signal.
         if self.id in self.remote.updating:
@@ -148,9 +148,9 @@ class Link:
         try:
             async with self.remote.unaccepted, asyncio.timeout(UPDATE_SECONDS):
                 handle = await (
-                    self.handle.start_update(item.action, wire.pack_lean(item), **options)
+                    self.handle.start_update(name, body, **options)
                     if running
-                    else self._update_with_start(item, options)
+                    else self._update_with_start(name, body, options)
                 )
             self.remote.trust(self.id)
             return Answer.model_validate_json((await handle.result()).payload.data)
@@ -225,7 +225,7 @@ class Link:
 
     async def _is_opened(self) -> bool:
         with reaching(), unless_missing():
-            return (await card_of(await self.handle.describe())).opened
+            return (await wire.card_of(await self.handle.describe())).opened
         return True
 
     async def _stored_info(self) -> SessionInfo | None:
@@ -243,11 +243,11 @@ class Link:
                 return info
         return None
 
-    async def _update_with_start(self, item: Input, options: dict[str, Any]) -> Any:
+    async def _update_with_start(self, name: str, body: RawValue, options: dict[str, Any]) -> Any:
         start: Any = WithStartWorkflowOperation(wire.WORKFLOW, **self._start(after_end=False))
         try:
             return await self.remote.temporal.start_update_with_start_workflow(
-                item.action, wire.pack_lean(item), start_workflow_operation=start, **options
+                name, body, start_workflow_operation=start, **options
             )
         except (RPCError, WorkflowAlreadyStartedError, WorkflowUpdateRPCTimeoutOrCancelledError):
             # The SDK puts the error in this future too, which complains if nobody looks at it.

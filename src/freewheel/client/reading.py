@@ -3,8 +3,10 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from pydantic_core import to_json
 
 from freewheel.client.feed import Feeds
 from freewheel.client.link import Link
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from freewheel.authoring.state import Slot
 
 T = TypeVar("T")
+UNHEARD_SECONDS = 2 * wire.TASK_SECONDS
 MAX_DELTAS = 4096
 """For a viewer that has stopped reading. The oldest are dropped, and the next repeat mends the gap."""
 
@@ -43,7 +46,7 @@ class Reader:
     async def head(self) -> int:
         """The `seq` of its last event, found without reading the log."""
         if await self._is_archived():
-            return max((last for _, last in await (await self._link.files()).segments()), default=0)
+            return await (await self._link.files()).head()
         return await self._link.head()
 
     @overload
@@ -109,43 +112,55 @@ class Reader:
 
     async def wait(self, input_id: str) -> Turn:
         """The turn that answers an input that `send` or `notify` has delivered. Raises `Refused` if it was refused."""
-        return await self._turn(await self._answer(input_id))
+        answer = None
+        # Following takes a query after each workflow task, unless this process makes them anyway.
+        if self._link.remote.trusts(self.id) and not self._feeds.has(self.id):
+            answer = await self._link.update(wire.WAIT, wire.pack(to_json({"id": input_id})), running=True)
+        return await self._turn(input_id, answer)
 
     async def _answer(self, input_id: str) -> Answer:
-        listener = Listener(input_id)
-        after = wire.Place.model_validate_json(await self._link.query("_place", input_id)).after
-        if after is None:
-            after = await self._search(input_id)
-        with self._feeds.open(self._link) as feed:
-            async with aclosing(feed.follow(after, patient=False)) as pages:
+        place = wire.Place.model_validate_json(await self._link.query("_place", input_id))
+        after, since = (place.after, place.since) if place.after is not None else await self._search(input_id)
+        listener = Listener(input_id, since)
+        # An input that is nowhere in the log may be in a workflow task that has yet to be committed.
+        with suppress(TimeoutError), self._feeds.open(self._link) as feed:
+            async with (
+                asyncio.timeout(None if since else UNHEARD_SECONDS) as patience,
+                aclosing(feed.follow(after, patient=False)) as pages,
+            ):
                 async for page in pages:
                     for event in page:
                         listener.hear(event)
                     if listener.answer:
                         return listener.answer
-        raise AssertionError("a feed has no end")
+                    if listener.heard:
+                        patience.reschedule(None)
+        raise Refused("not_found", f"The session {self.id} has had no input with the id {input_id!r}.")
 
-    async def _search(self, input_id: str) -> int:
-        """The place of an input from an earlier run. It is most likely to be recent."""
+    async def _search(self, input_id: str) -> tuple[int, int]:
+        """The place of an input from an earlier run, and its event, or 0. It is most likely to be recent."""
         head, span = (await self.standing()).seq, 2000
         while True:
             after = turn_start = max(head - span, 0)
-            known = after == 0
+            known, otherwise = after == 0, (head, 0)
             async for page in self._link.read(after, head):
                 for event in page:
                     if event.type == "turn.started":
                         turn_start, known = event.seq - 1, True
-                    if (
-                        event.input_id == input_id
-                        and event.type != "input.rejected"
-                        and (known or event.turn is None)
-                    ):
-                        return turn_start if event.turn else event.seq - 1
+                    if event.input_id != input_id:
+                        continue
+                    if event.type == "input.rejected":
+                        otherwise = event.seq - 1, event.seq
+                    elif known or event.turn is None:
+                        return turn_start if event.turn else event.seq - 1, event.seq
             if after == 0:
-                return head
+                return otherwise
             span *= 4
 
-    async def _turn(self, answer: Answer) -> Turn:
+    async def _turn(self, input_id: str, answer: Answer | None) -> Turn:
+        """`answer` is the workflow's, if it was asked. Failing that, the log tells."""
+        if answer is None or answer.pending:
+            answer = await self._answer(input_id)
         if answer.refusal:
             raise Refused(*answer.refusal)
         turn = answer.turn or Turn(status="completed")

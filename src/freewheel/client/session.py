@@ -16,6 +16,7 @@ from temporalio.service import RPCError
 from freewheel.client.reading import Reader
 from freewheel.errors import Refused
 from freewheel.log import inputs as i
+from freewheel.log import wire
 from freewheel.log.answer import Turn
 from freewheel.log.values import INLINE_BYTES, Attachment, Caller, MediaType
 from freewheel.observability.tracing import sending
@@ -91,7 +92,8 @@ class Session(Reader):
         caller: Caller | None = None,
     ) -> str:
         """Tell the model of something that happened elsewhere. With `wake=False` it only adds context."""
-        return await self._deliver(_build(i.Notify, id, caller, name=name, data=_plain(data), wake=wake))
+        item = _build(i.Notify, id, caller, owner=self._link.owner, name=name, data=_plain(data), wake=wake)
+        return await self._deliver(item)
 
     async def approve(self, request_id: str, *, caller: Caller | None = None) -> Turn:
         return await self._perform(self._input(i.Approve, caller, request_id=request_id))
@@ -112,10 +114,12 @@ class Session(Reader):
 
     async def end(self, reason: str = "", *, caller: Caller | None = None) -> None:
         """Stop whatever is running or waiting. The session stays readable, and takes no more messages."""
-        if (await self.info()).ended:
+        if (info := await self.info()).ended:
             return
         await self._ensure(self._input(i.End, caller, reason=reason))
         self._link.remote.distrust(self.id)
+        if "unknown" in info.needs:
+            return  # Its workflow stays open until the outcome is known.
         # Its hooks, or a store that is down, may keep the workflow open for longer. It refuses inputs meanwhile.
         with suppress(TimeoutError, RPCError):
             await asyncio.wait_for(self._link.handle.result(), CLOSE_SECONDS)
@@ -176,7 +180,9 @@ class Session(Reader):
 
     def _input(self, kind: type[I], caller: Caller | None, id: str | None = None, **fields: Any) -> I:
         # Saying who the owner is taken to be makes the workflow refuse the input if it is somebody else.
-        return _build(kind, id, caller or self._link.owner, **fields)
+        owner = self._link.owner
+        named = owner if caller and caller.is_staff else None  # A customer is checked as the caller.
+        return _build(kind, id, caller or owner, owner=named, **fields)
 
     async def _deliver(self, item: i.Input) -> str:
         with sending(item, self.id):
@@ -194,12 +200,18 @@ class Session(Reader):
         running = await self._link.admit(create=create, after_end=after_end)
         if not running:
             asyncio.get_running_loop().call_later(0.05, self._feeds.nudge, self.id)
-        answer = await self._link.update(item, running=running) if running or not after_end else None
+        answer = None
+        if running or not after_end:
+            answer = await self._link.update(item.action, wire.pack_lean(item), running=running)
         if answer is None:
+            if not create:
+                # A signal would start the session afresh if it has been erased.
+                self._link.remote.distrust(self.id)
+                await self._link.admit(create=False, after_end=after_end)
             await self._link.signal(item, after_end=after_end)
             self._feeds.nudge(self.id)
         assert item.id
-        return await self._turn(answer if answer and not answer.pending else await self._answer(item.id))
+        return await self._turn(item.id, answer)
 
     async def _ensure(self, item: i.Input, *, after_end: bool = False) -> bool:
         """Do something that may be so already. False if it was."""

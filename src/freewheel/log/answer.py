@@ -31,10 +31,10 @@ class Answer(Record):
 class Listener:
     """Reads the log, from the start of the turn in which an input arrived, until that input is settled."""
 
-    def __init__(self, input_id: str) -> None:
+    def __init__(self, input_id: str, since: int) -> None:
         self.answer: Answer | None = None
-        self._input_id = input_id
-        self._heard = False
+        self._input_id, self._since = input_id, since
+        self.heard = False
         self._awaited: int | None = None
         """The event that has to enter the transcript."""
         self._call: str | None = None
@@ -48,9 +48,9 @@ class Listener:
             return
         if call := fold_call(self._calls, event):
             self._touched[event.into if isinstance(event, e.CallMerged) else call.id] = None
-        if event.input_id == self._input_id:
+        if self._is_own(event):
             self._hear_input(event)
-        elif self._heard:
+        elif self.heard:
             self._hear_sequel(event)
         if isinstance(event, e.TurnEnded):
             if event.turn == self._turn:
@@ -58,8 +58,15 @@ class Listener:
             if self._call is None or self._call not in self._touched:
                 self._touched = {}
 
+    def _is_own(self, event: e.Event) -> bool:
+        if event.input_id != self._input_id or event.seq < self._since:
+            return False
+        # Only an edit of state has a second event: its outcome.
+        is_outcome = isinstance(event, e.StateChanged) or (isinstance(event, e.InputRejected) and event.edit)
+        return not self.heard or bool(is_outcome)
+
     def _hear_input(self, event: e.Event) -> None:
-        self._heard = True
+        self.heard = True
         match event:
             case e.InputRejected():
                 self.answer = Answer(refusal=(event.code, event.reason))

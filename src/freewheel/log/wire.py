@@ -40,7 +40,9 @@ class Place(Record):
     """Where to start reading to learn what came of an input."""
 
     after: int | None = None
-    """None if the input is in an earlier run."""
+    """None if this run hasn't had the input."""
+    since: int = 0
+    """Its own event is no earlier. Before that, its id may be that of a refused try, or of somebody else's input."""
 
 
 def pack(value: BaseModel | bytes) -> RawValue:
@@ -52,7 +54,10 @@ def pack(value: BaseModel | bytes) -> RawValue:
 
 
 def pack_lean(value: BaseModel) -> RawValue:
-    """For a value with no tagged unions in it, whose defaults can go unsaid."""
+    """For a value with no tagged unions in it, whose defaults can go unsaid.
+
+    That makes those defaults part of the stored format. To change one for new agents, change it where they are written.
+    """
     return pack(value.model_dump_json(exclude_defaults=True).encode())
 
 
