@@ -74,10 +74,18 @@ async def test_wrong_addresses_are_refused_with_their_cause(shop, begun):
     assert "blob" in refusal(await get(f"{begun}/events/999999/blobs/x"), 404)
     for id in ("%00", "%20", "x" * 256):
         assert "printable" in refusal(await get(f"/v1/sessions/{id}"), 422)
-    refusal(await get("/v1/nothing"), 404, "not_found")
-    refusal(await get(f"{begun}/messages"), 405, "method_not_allowed")
+    assert "/docs" in refusal(await get("/v1/nothing"), 404, "not_found")
+    assert "take GET" in refusal(await get(f"{begun}/messages"), 405, "method_not_allowed")
     form = {"Content-Type": "multipart/form-data"}
     assert "boundary" in refusal(await shop.ana.post(f"{begun}/messages", content=b"x", headers=form), 400)
+
+
+async def test_the_console_names_the_cause_of_a_wrong_page_or_fork(shop, begun):
+    page = await shop.ana.get("/console/nothing", headers={"Accept": "text/html"})
+    assert page.status_code == 404 and "<p>The console has no such page." in page.text
+    fork = f"{begun.replace('/v1', '/console')}/fork?at=1"
+    for body, cause in [(b'{"model": "gpt"}', "name a provider"), (b'{"model": "\\ud800"}', "isn't JSON")]:
+        assert cause in refusal(await shop.staff.post(fork, content=body, headers=JSON), 422)
 
 
 async def test_a_refused_message_begins_no_session(shop, path):

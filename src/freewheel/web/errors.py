@@ -49,6 +49,10 @@ def failure(status: int, code: str, message: str, headers: Mapping[str, str] | N
 def explain(request: Request, error: Exception) -> tuple[int, str, str]:
     """The status, code and message that this request's caller gets for an error."""
     match error:
+        case HTTPException(status_code=404, detail="Not Found"):
+            return 404, "not_found", "There is nothing at this path. /docs lists the routes."
+        case HTTPException(status_code=405):
+            return 405, _CODES[405], f"This path doesn't take {request.method}. /docs lists the routes."
         case HTTPException():
             status = error.status_code
             return status, _CODES.get(status, HTTPStatus(status).name.lower()), error.detail

@@ -7,3 +7,4 @@ from freewheel.web.console import chat, debugging, lists, pages
 router = APIRouter(include_in_schema=False)
 for _views in (pages, lists, chat, debugging):
     router.include_router(_views.router)
+router.include_router(pages.unknown)

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from freewheel.client import Client, SessionInfo
 from freewheel.debugger import Recording, RecordingError, fork, read_session
 from freewheel.debugger.diffs import diff
-from freewheel.errors import Refused, SessionNotFound
+from freewheel.errors import AgentError, Refused, SessionNotFound
 from freewheel.log import events as e
 from freewheel.web.access import TheClient, TheInfo, TheSession, TheSite, staff_only
 from freewheel.web.bodies import Body, Writing
@@ -96,7 +96,10 @@ async def fork_here(
 ) -> dict[str, str]:
     await _near(client, info, at)
     message, model = body.message.strip() or None, body.model.strip() or None
-    forked = await fork(client, info.id, at, message=message, model=model)
+    try:
+        forked = await fork(client, info.id, at, message=message, model=model)
+    except AgentError as error:
+        raise Refused("invalid", str(error)) from None
     return {"url": Urls.of(request).session(forked.id, "desk")}
 
 

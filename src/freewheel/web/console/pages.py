@@ -8,12 +8,12 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
-from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 
 from freewheel.errors import FreewheelError
 from freewheel.web.access import site_of
+from freewheel.web.bodies import JsonRoute
 from freewheel.web.console.templating import render
 from freewheel.web.console.urls import Urls
 from freewheel.web.errors import explain
@@ -60,7 +60,7 @@ def frame(message: dict[str, Any]) -> bytes:
     return f"data: {json.dumps(message)}\n\n".encode()
 
 
-class PageRoute(APIRoute):
+class PageRoute(JsonRoute):
     """Answers an error in the form that the browser can show: a page, an event, or else the API's JSON."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -79,6 +79,14 @@ class PageRoute(APIRoute):
                 raise
 
         return guarded
+
+
+unknown = APIRouter(route_class=PageRoute)
+
+
+@unknown.get("/{_:path}")
+async def no_such_page() -> None:
+    raise HTTPException(404, "The console has no such page.")
 
 
 def trouble_frame(request: Request, error: Exception) -> bytes:
