@@ -14,8 +14,9 @@ from freewheel import Client
 from . import quote
 from .stage import Stage, alone
 
-COLD_SAMPLES, STRIDE = 5, 23
-"""What a cold worker has to replay depends on how far its run has got, so the samples are spread over a run."""
+COLD_SAMPLES = 15
+"""A run apart, so that they span the time from one summary to the next, over which the context grows."""
+HALF_A_RUN = 18
 
 
 async def converse(client: Client, session: str, turns: int) -> list[float]:
@@ -46,24 +47,40 @@ async def grow(stage: Stage, client: Client, turns: int) -> None:
     print(f"\nThe last tenth against the second: latency {latency:.2f}x, memory {memory:.2f}x")
 
 
+async def to_mid_run(client: Client, session: str) -> None:
+    """What a cold worker has to replay depends on how far the run has got, so each sample starts at the same point."""
+    info = client.session(session).info
+    run = (await info()).run_id
+    while (await info()).run_id == run:
+        await converse(client, session, 1)
+    await converse(client, session, HALF_A_RUN)
+
+
+async def first_turn(client: Client, session: str) -> float:
+    # Otherwise the time would be that of waiting for the dead worker.
+    reset = ResetStickyTaskQueueRequest(namespace="default", execution=WorkflowExecution(workflow_id=session))
+    await client.temporal.workflow_service.reset_sticky_task_queue(reset)
+    return (await converse(client, session, 1))[0]
+
+
 async def open_cold(stage: Stage, client: Client, turns: int) -> None:
     await converse(client, "short", turns // 20)
     taken: dict[str, list[float]] = {"short": [], "long": []}
-    for sample in range(COLD_SAMPLES):
+    for _ in range(COLD_SAMPLES):
+        await converse(client, "warm-up", 3)
+        for session in taken:
+            await to_mid_run(client, session)
         await stage.restart_freewheel()
-        await converse(client, f"warm-up-{sample}", 3)
+        await first_turn(client, "warm-up")
         for session, samples in taken.items():
-            # Otherwise the time would be that of waiting for the dead worker.
-            reset = ResetStickyTaskQueueRequest(
-                namespace="default", execution=WorkflowExecution(workflow_id=session)
-            )
-            await client.temporal.workflow_service.reset_sticky_task_queue(reset)
-            samples.append((await converse(client, session, STRIDE))[0])
+            samples.append(await first_turn(client, session))
     short, long = map(median, taken.values())
     print(
         f"The first turn on a cold worker: {short:.0f} ms after {turns // 20:,} turns, "
         f"{long:.0f} ms after {turns:,} ({long / short:.2f}x)"
     )
+    for session, samples in taken.items():
+        print(f"  {session}: {', '.join(f'{sample:.0f}' for sample in samples)} ms")
 
 
 async def idle(stage: Stage, client: Client, sessions: int) -> None:
