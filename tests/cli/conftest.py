@@ -1,16 +1,11 @@
 """Commands run in this process, against the world's worker. A few tests use a real terminal: see terminals.py."""
 
-import asyncio
-import json
 import shutil
-import sys
 import uuid
-from dataclasses import dataclass
 
 import pytest
-import structlog
 
-from freewheel.cli import main
+from tests.cli.commands import cli  # noqa: F401
 from tests.cli.terminals import Terminal
 from tests.conftest import ROOT
 
@@ -46,45 +41,6 @@ COUNTER = {
             return "refunded"
     ''',
 }
-
-
-@dataclass
-class Result:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-
-@pytest.fixture
-def cli(capsys, monkeypatch, tmp_path):
-    """`await cli(...)` runs on a thread, so that a worker on this loop can answer. The status must be `status`."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "120")
-    monkeypatch.delenv("FORCE_COLOR", raising=False)
-    monkeypatch.setattr("freewheel.logs.configure", lambda *_, **__: None)  # It would outlive the test.
-    monkeypatch.setattr("freewheel.cli.dev.stop_on_signals", lambda: None)  # Only the main thread can.
-
-    def run(arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return stop.value.code or 0
-
-    async def command(*arguments, stdin="", status=0):
-        given = tmp_path / "stdin"
-        given.write_bytes(stdin.encode() if isinstance(stdin, str) else stdin)
-        capsys.readouterr()
-        with given.open() as stream:
-            monkeypatch.setattr(sys, "stdin", stream)
-            result = Result(await asyncio.to_thread(run, arguments), *capsys.readouterr())
-        assert result.status == status, result
-        return result
-
-    with structlog.testing.capture_logs():  # Or the worker's would pass for the command's output.
-        yield command
 
 
 @pytest.fixture

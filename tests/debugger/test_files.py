@@ -1,7 +1,6 @@
 """What the debugger does with a file: no server, no store, no key."""
 
 import gzip
-import io
 import json
 import textwrap
 
@@ -114,8 +113,8 @@ async def test_a_tool_that_changes_the_world_runs_only_on_request(cli, agent, tm
     people = LATEST / "people.freewheel.gz"
     call_id = first(await read_file(people), "call.requested", name="book").call_id
     edit(agent / "tools/book.py", "return", 'open("booked", "w").close(); return')
-    refused = await cli("replay", people, "--rerun", call_id)
-    assert refused.status == 1 and "--allow-effects" in refused.err
+    refused = await cli("replay", people, "--rerun", call_id, status=1)
+    assert "--allow-effects" in refused.err
     assert not (tmp_path / "booked").exists()
     assert "gives the same today" in (await cli("replay", people, "--rerun", call_id, "--allow-effects")).out
     assert (tmp_path / "booked").exists()
@@ -129,11 +128,12 @@ async def test_a_call_that_still_waits_for_approval_is_not_let_through(cli, agen
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
 @pytest.mark.parametrize(("last", "ending"), [("c", "gives the same today"), ("q", "You left the debugger")])
-async def test_a_call_stops_in_pdb(cli, agent, recording, monkeypatch, kind, last, ending):
+async def test_a_call_stops_in_pdb(cli, agent, recording, kind, last, ending):
     edit(agent / "tools/price.py", "def", kind)
-    monkeypatch.setattr("sys.stdin", io.StringIO(f"p job * 2\n{last}\n"))
     seq = first(recording, "call.requested", name="price").seq
-    result = await cli("replay", TOOLS, "--rerun", seq, "--pdb")
+    result = await cli(
+        "replay", TOOLS, "--rerun", seq, "--pdb", stdin=f"p job * 2\n{last}\n", status=int(last == "q")
+    )
     assert "price.py" in result.out and "'bleedbleed'" in result.out
     assert ending in result.out + result.err and "Traceback" not in result.out + result.err
 
@@ -144,21 +144,20 @@ async def test_text_from_a_session_cannot_act_on_the_terminal(cli, recording, tm
     first(recording, "state.changed", call_id=None).value.value = [attack]
     write_export(recording, tmp_path / "odd")
     for options in [[], ["--at", recording.head], ["--at", 3], ["--slot", "shop.notes"], ["--check"]]:
-        result = await cli("replay", "odd", *options)
-        assert result.status == 1 and "diverges at event 3" in result.out
+        result = await cli("replay", "odd", *options, status=1)
+        assert "diverges at event 3" in result.out
         assert not set("\x1b\x07\x9b\u202e") & set(result.out + result.err)
 
 
 async def test_the_gate_names_each_file_that_fails(cli, recording, tmp_path):
-    assert "nothing was checked" in (await cli("replay", "--check", tmp_path)).err
+    assert "nothing was checked" in (await cli("replay", "--check", tmp_path, status=1)).err
     write_export(recording, tmp_path / "good.freewheel.gz")
-    assert (await cli("replay", "--check", tmp_path)).status == 0
+    await cli("replay", "--check", tmp_path)
     (child,) = recording.children.values()
     child.events.append(child.events[-1].model_copy(update={"seq": child.head + 1}))
     write_export(recording, tmp_path / "longer.freewheel.gz")
     (tmp_path / "short.freewheel.gz").write_bytes(TOOLS.read_bytes()[:500])
-    result = await cli("replay", "--check", tmp_path)
-    assert result.status == 1
+    result = await cli("replay", "--check", tmp_path, status=1)
     assert f"longer.freewheel.gz: {child.session_id} diverges at event {child.head}" in result.out
     assert "short.freewheel.gz is cut short" in result.out
     assert "1 of 3 sessions" in result.out
@@ -234,8 +233,8 @@ BAD_FILES = {
 async def test_a_bad_file_gets_its_cause(cli, tmp_path, monkeypatch, cause):
     monkeypatch.setattr(exports, "MAX_BYTES", 2_000_000)
     (tmp_path / "file").write_bytes(BAD_FILES[cause]())
-    result = await cli("replay", "file")
-    assert (result.status, result.out) == (1, "")
+    result = await cli("replay", "file", status=1)
+    assert not result.out
     assert result.err.startswith("file ") and cause in result.err
 
 
@@ -252,5 +251,5 @@ async def test_a_bad_file_gets_its_cause(cli, tmp_path, monkeypatch, cause):
     ],
 )
 async def test_a_wrong_option_gets_its_cause(cli, agent, options, cause):
-    result = await cli("replay", TOOLS, *options)
-    assert result.status == 1 and cause in result.err
+    result = await cli("replay", TOOLS, *options, status=1)
+    assert cause in result.err

@@ -176,7 +176,6 @@ async def test_the_command_shows_the_forks_first_turn(live, origin, cli, tmp_pat
     result = await cli(
         "fork", origin.id, "--at", 3, "--as", name, "--message", "Pay", "--instructions", "curt.md"
     )
-    assert result.status == 0
     assert "That needs approval." in result.out and f"sessions approve {name} req_" in result.out
     assert live.model.requests[-1]["system"].startswith("Be curt.\nVery.\n")
     idle = await cli("fork", origin.id, "--at", (await origin.standing()).seq, "--json")

@@ -97,9 +97,8 @@ async def test_a_session_replays_with_no_worker(live, cli, monkeypatch):
     monkeypatch.setattr(link, "WORKER_PATIENCE", 0)
     monkeypatch.setattr(link, "QUERY_SECONDS", 0.3)
     checked = await cli("replay", "--check")
-    assert checked.status == 0 and "no log to compare with" in checked.err
+    assert "no log to compare with" in checked.err
     result = await cli("replay", session.id)
-    assert result.status == 0
     assert "> Is anybody there?" in result.out and "No worker answered" in result.err
 
 
@@ -113,11 +112,13 @@ async def test_an_encrypted_session_is_exported_to_a_private_file_that_needs_no_
     await story.rolled(session, live.model)
     history = (await live.client.temporal.get_workflow_handle(session.id).fetch_history()).to_json()
     (tmp_path / "run.json").write_text(history)
-    assert (await cli("replay", "run.json")).status == 0
+    await cli("replay", "run.json")
     assert "Note these parts" in (await cli("replay", session.id)).out
     exported = await cli("sessions", "export", session.id)
     assert "not encrypted" in exported.err
-    assert "--force" in (await cli("sessions", "export", session.id)).err
+    assert "--force" in (await cli("sessions", "export", session.id, status=1)).err
+    for place, words in {"-": "not to stdout", "exports/": "no folder exports/"}.items():
+        assert words in (await cli("sessions", "export", session.id, "-o", place, status=1)).err
 
     monkeypatch.delenv("FREEWHEEL_ENCRYPTION_KEYS")
     file = tmp_path / f"{session.id}.freewheel.gz"
@@ -125,7 +126,7 @@ async def test_an_encrypted_session_is_exported_to_a_private_file_that_needs_no_
     assert b"not encrypted" in gzip.decompress(file.read_bytes())[:100]
     recording = await read_file(file)
     assert (recording.events, await replay(recording)) == (await log_of(session), [])
-    assert "is encrypted. Set FREEWHEEL_ENCRYPTION_KEYS" in (await cli("replay", "run.json")).err
+    assert "is encrypted. Set FREEWHEEL_ENCRYPTION_KEYS" in (await cli("replay", "run.json", status=1)).err
 
 
 async def test_the_gate_names_the_open_session_that_new_code_would_change(live, cli, monkeypatch):
@@ -135,7 +136,7 @@ async def test_the_gate_names_the_open_session_that_new_code_would_change(live, 
     await story.rolled(asking, live.model)
     await until(lambda: are_listed(live, 2))
     passed = await cli("replay", "--check")
-    assert passed.status == 0 and "2 of 2 sessions" in passed.out
+    assert "2 of 2 sessions" in passed.out
     # A closed run is never replayed by a worker, so only what the open one holds can strand the session.
     record = Ledger.record
 
@@ -145,8 +146,7 @@ async def test_the_gate_names_the_open_session_that_new_code_would_change(live, 
         record(ledger, event)
 
     monkeypatch.setattr(Ledger, "record", reworded)
-    failed = await cli("replay", "--check")
-    assert failed.status == 1
+    failed = await cli("replay", "--check", status=1)
     assert f"{plain.id} diverges at event 3" in failed.out and '+  "text": "Hello!"' in failed.out
     assert asking.id not in failed.out
-    assert f"{asking.id} diverges at event 3" in (await cli("replay", "--check", asking.id)).out
+    assert f"{asking.id} diverges at event 3" in (await cli("replay", "--check", asking.id, status=1)).out
