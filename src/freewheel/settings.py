@@ -1,10 +1,13 @@
 """Freewheel's own settings. Temporal's, AWS's and the model providers' are read by their own libraries."""
 
 import os
+from difflib import get_close_matches
+from io import StringIO
 from pathlib import Path
 from typing import Annotated, Literal
 
 from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 from pydantic import BeforeValidator, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -72,6 +75,7 @@ class Settings(BaseSettings):
 def load_settings() -> Settings:
     """Add `./.env` to the environment, which wins wherever both have a value, and read the settings."""
     load_dotenv()
+    _check_spelling()
     try:
         return Settings()
     except ValidationError as error:
@@ -82,11 +86,35 @@ def load_settings() -> Settings:
         raise FreewheelError(" ".join([*problems, "Mend it in the environment or in .env."])) from None
 
 
+def _check_spelling() -> None:
+    """A misspelt FREEWHEEL_ENCRYPTION_KEYS would leave sessions in the clear.
+
+    Only near misses are refused, since Kubernetes sets variables such as FREEWHEEL_PORT for a service of that name.
+    """
+    fields = [field.upper() for field in Settings.model_fields]
+    for name, value in os.environ.items():
+        prefix, _, given = name.upper().partition("_")
+        if prefix == "FREEWHEEL" and value and given not in fields:
+            for meant in get_close_matches(given, fields, n=1, cutoff=0.88):
+                raise FreewheelError(f"There is no setting {name}. Did you mean FREEWHEEL_{meant}?")
+
+
 def load_dotenv(prefixes: tuple[str, ...] = ("",)) -> None:
     try:
-        values = dotenv_values(".env", encoding="utf-8-sig")
+        text = Path(".env").read_text("utf-8-sig")
+        for entry in parse_stream(StringIO(text)):
+            if entry.error:
+                # An entry starts with the blank lines before it. Its text may hold a secret, so isn't quoted.
+                given = entry.original.string
+                number = entry.original.line + given.removesuffix(given.lstrip()).count("\n")
+                raise FreewheelError(
+                    f"Line {number} of .env isn't NAME=VALUE, or leaves a quote open. Mend it."
+                )
+        values = dotenv_values(stream=StringIO(text))
         unset = {name: value for name, value in values.items() if value and not os.getenv(name)}
         os.environ.update({name: value for name, value in unset.items() if name.startswith(prefixes)})
+    except (FileNotFoundError, IsADirectoryError):  # Some call their virtual environment .env.
+        pass
     except UnicodeEncodeError:
         raise FreewheelError(".env has a value that this locale can't hold. Set LANG=C.UTF-8.") from None
     except ValueError:

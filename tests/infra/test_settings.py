@@ -41,3 +41,20 @@ def test_bad_value_is_refused_by_name_and_not_repeated(name):
     with pytest.raises(FreewheelError, match=f"FREEWHEEL_{name}") as caught:
         load_settings()
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("line", ["API_KEY: hunter2", 'API_KEY="hunter2', "set API_KEY=hunter2"])
+def test_a_line_that_would_be_skipped_is_refused_by_number(line):
+    Path(".env").write_text(f"# Keys\nA=1\n\n{line}\n")
+    with pytest.raises(FreewheelError, match=r"Line 4 of \.env") as caught:
+        load_settings()
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_misspelt_setting_is_refused_and_a_strangers_variable_is_not(new_key):
+    Path(".env").mkdir()
+    os.environ.update(FREEWHEEL_PORT="tcp://x", FREEWHEEL_REDIS_PORT="1", FREEWHEEL_TEMPORAL_UI_PORT="1")
+    assert load_settings().encryption_keys == []
+    os.environ["FREEWHEEL_ENCRYPTION_KEY"] = new_key()
+    with pytest.raises(FreewheelError, match="Did you mean FREEWHEEL_ENCRYPTION_KEYS"):
+        load_settings()
