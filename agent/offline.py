@@ -3,6 +3,7 @@
 Like a model, the rules know only the conversation: every price, time and bike comes from a tool's result.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from datetime import date, datetime, timedelta
@@ -13,7 +14,8 @@ from freewheel.testing import Conversation, call
 ABILITIES = (
     "I'm the offline model, and know only a few things. I can quote a repair ("
     '"how much is a brake bleed?"), save a bike ("I ride a Surly Disc Trucker, call it the commuter"), '
-    'book ("book a full overhaul Tuesday at 10"), cancel, check back with you later, or get you a person.'
+    'book ("book a full overhaul Tuesday at 10"), cancel, check back with you later, or get you a person. '
+    'To try any other tool, type its name and its arguments, as in `lookup_service {"query": "flat"}`.'
 )
 STILL_OPEN = "The request is still open. Only an answer to the request itself counts, not a message."
 REPAIRS = (
@@ -56,7 +58,7 @@ class Turn:
     def find(self, pattern: str) -> re.Match[str] | None:
         return re.search(pattern, self.text, re.IGNORECASE)
 
-    def use(self, tool: str, **arguments: Any) -> Any:
+    def use(self, tool: str, /, **arguments: Any) -> Any:
         """The tool's result. With none yet, call the tool: the rule runs again on the next request."""
         for result in self.conversation.turn_results:
             if result.name == tool:
@@ -228,6 +230,16 @@ def perks(turn: Turn) -> str:
     return f"This is what applies to your account:\n\n{turn.use('load_skill', name='playbook')}"
 
 
+def named_tool(turn: Turn) -> str:
+    """So that a tool which you have just added can be tried with no rule of its own."""
+    name, _, arguments = turn.text.partition(" ")
+    try:
+        result = turn.use(name, **json.loads(arguments or "{}"))
+    except (ValueError, TypeError):
+        return f"Write the arguments of `{name}` as a JSON object."
+    return f"`{name}` gave: {json.dumps(result, ensure_ascii=False)}"
+
+
 def agree(turn: Turn) -> str:
     if turn.just_said("to approve this first|still open"):
         return STILL_OPEN
@@ -282,6 +294,8 @@ def respond(conversation: Conversation) -> Any:
         return "".join(news).strip() or "Is there anything else that I can do for you?"
     turn = Turn(conversation)
     rule = next((rule for pattern, rule in RULES if re.search(pattern, turn.text)), lambda turn: ABILITIES)
+    if (named := turn.find(r"^([\w-]+)( \{|$)")) and named[1] in conversation.tools:
+        rule = named_tool
     try:
         return [*news, rule(turn)]
     except Interrupt as early:

@@ -122,3 +122,9 @@ def test_a_request_with_no_tools_gets_a_summary():
     assert "bike shop" in respond(
         Conversation({"messages": [{"role": "user", "content": "cancel booking 1"}]})
     )
+
+
+async def test_a_tool_with_no_rule_is_called_by_name(session):
+    turn = await session.ask('check_availability {"service_id": "brake-bleed"}')
+    assert names(turn) == ["check_availability"] and turn.calls[0].output[0]["start"] in turn.text
+    assert "as a JSON object" in (await session.ask("lookup_service {flat}")).text
