@@ -145,3 +145,7 @@ async def test_a_value_from_staff_is_validated(start):
 def test_a_secret_that_would_be_saved_as_asterisks_is_refused(secret):
     with pytest.raises(AgentError, match="asterisks"):
         define_state("login", create_model("Login", tokens=(list[secret], [])))
+
+
+def test_an_optional_slot_starts_as_none():
+    assert define_state("order", str | None).initial() is None

@@ -187,3 +187,12 @@ async def test_a_tool_is_unit_tested_without_a_server():
         basket.get()
     with pytest.raises(FreewheelError, match="prices isn't open"):
         prices.get()
+
+
+def test_plain_text_in_annotated_describes_the_parameter():
+    @tool
+    def lend(days: Annotated[int, "How long", Field(gt=0)]):
+        """Lend a bike."""
+
+    days = lend.json_schema["properties"]["days"]
+    assert days == {"type": "integer", "description": "How long", "exclusiveMinimum": 0}

@@ -18,6 +18,15 @@ from freewheel.authoring.values import problems, seconds, suggest
 from freewheel.errors import AgentError
 from freewheel.log.values import Limits, Prompt
 
+_IN_FILES = {
+    "instructions": "Write them in instructions.md.",
+    "system_prompt": "Write it in instructions.md.",
+    **{
+        name: f"Put each in {name}/, where it is found." for name in ("tools", "skills", "hooks", "subagents")
+    },
+}
+"""What other frameworks take as arguments."""
+
 
 @runtime_checkable
 class HasModel(Protocol):
@@ -66,7 +75,8 @@ class Agent(Limits):
     def _explained(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         for name in given if isinstance(given, dict) else ():
             if name not in cls.model_fields:
-                raise AgentError(f"Agent has no setting {name}. {suggest(name, list(cls.model_fields))}")
+                advice = _IN_FILES.get(name) or suggest(name, list(cls.model_fields))
+                raise AgentError(f"Agent has no setting {name}. {advice}")
         try:
             agent = validate(given)
         except ValidationError as error:

@@ -18,6 +18,7 @@ from freewheel.log.outcomes import Directive, Held, Lost, Outcome, Raised, Retur
 from freewheel.log.values import Caller, SlotValue, Stored
 
 MAX_OUTPUT_BYTES = 64 * MIB
+TOOL_FAILED = "tool failed"
 
 
 @dataclass
@@ -147,7 +148,7 @@ class Attempt:
 
     def _report(self, error: BaseException, template: str) -> str:
         """Log all of it, and return what the model may know."""
-        self.ctx.log.error("tool failed", tool=self.call.name, exc_info=error)
+        self.ctx.log.error(TOOL_FAILED, tool=self.call.name, exc_info=error)
         if isinstance(error, StateError):
             return error.brief
         if isinstance(error, Unfit):

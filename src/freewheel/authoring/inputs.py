@@ -133,10 +133,18 @@ def _is_model(hint: Any) -> bool:
 def _model_of(declared: dict[str, tuple[Any, Any]]) -> type[BaseModel]:
     # Under aliases, since a parameter may have a name that pydantic keeps for itself, such as `json`.
     fields: dict[str, Any] = {
-        f"parameter {name}": (Annotated[hint, Field(alias=name)], default)
+        f"parameter {name}": (Annotated[_described(hint), Field(alias=name)], default)
         for name, (hint, default) in declared.items()
     }
     return create_model("Input", __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def _described(hint: Any) -> Any:
+    """Pydantic passes over the text in `Annotated[int, "How many"]`, which the author means the model to read."""
+    if get_origin(hint) is not Annotated:
+        return hint
+    base, *marks = get_args(hint)
+    return Annotated[base, *(Field(description=mark) if isinstance(mark, str) else mark for mark in marks)]
 
 
 def _object_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:

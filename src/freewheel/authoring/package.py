@@ -12,6 +12,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from freewheel.authoring.values import Unfit
 from freewheel.errors import AgentError, FreewheelError
 
 _PREFIX = "_freewheel_agent_"
@@ -79,9 +80,14 @@ class Package:
         try:
             yield
         except (Exception, SystemExit) as error:
-            raise AgentError(f"{self._place(error, file)}: {self._cause(error)}") from error
+            raise AgentError(self.explain(error, file)) from error
 
-    def _place(self, error: BaseException, file: Path) -> str:
+    def explain(self, error: BaseException, file: Path | None = None) -> str:
+        """The cause, after the last line of the author's that the error passed through, or else after `file`."""
+        place = self._place(error) or (file and self.show(file))
+        return f"{place}: {self._cause(error)}" if place else self._cause(error)
+
+    def _place(self, error: BaseException) -> str | None:
         places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         if isinstance(error, SyntaxError) and error.filename and error.lineno:
             places.append((error.filename, error.lineno))
@@ -91,11 +97,13 @@ class Package:
                 and "site-packages" not in name[len(str(self.directory)) :]
             ):
                 return f"{self.show(name)}:{line}"
-        return self.show(file)
+        return None
 
     def _cause(self, error: BaseException) -> str:
         if isinstance(error, FreewheelError):
             return str(error)
+        if isinstance(error, Unfit):
+            return str(error.__cause__ or error)
         text = error.msg if isinstance(error, SyntaxError) else str(error)
         cause = f"{type(error).__name__}: {text.replace(self.name, self.directory.name)}"
         if not isinstance(error, ModuleNotFoundError) or not error.name:
@@ -107,4 +115,6 @@ class Package:
             return (
                 f"{cause}. Import the agent's own files relatively, as in `from ..lib.shop import catalog`."
             )
-        return f"{cause}. Install it in the environment that runs the worker."
+        return (
+            f"{cause}. Install it in the environment that runs the worker, or put its folder on PYTHONPATH."
+        )

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar, cast, overload
+from types import NoneType, UnionType
+from typing import Any, Generic, TypeVar, Union, cast, get_args, get_origin, overload
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from freewheel.authoring import scope
@@ -31,6 +32,14 @@ class StateError(FreewheelError):
         self.brief = brief
 
 
+def _first_value(name: str, type: Any) -> Any:
+    if get_origin(type) not in (Union, UnionType):
+        return type
+    if NoneType not in get_args(type):
+        raise AgentError(f"Slot {name} may hold several types. Pass initial= to define_state.")
+    return None
+
+
 class Slot(Generic[T]):
     """A handle on one value per session. `define_state` makes it."""
 
@@ -48,11 +57,15 @@ class Slot(Generic[T]):
             raise AgentError(f"{name!r} can't name a slot. Use up to 128 letters, digits and any of _.:-")
         if not isinstance(version, int) or version < 1:
             raise AgentError(f"The version of slot {name} must be a whole number, from 1.")
+        if isinstance(type, dict | list | set | str | int | float | BaseModel | None):
+            raise AgentError(
+                f"Slot {name} takes a type, such as a pydantic model or dict[str, int]. A first value goes in initial=."
+            )
         if migrate and version == 1:
             raise AgentError(f"Slot {name} has a migration that would never run. Give it version=2.")
         self.name, self.type, self.version, self.module = name, type, version, module
         self.public = public
-        self._initial = type if initial is _UNSET else initial
+        self._initial = _first_value(name, type) if initial is _UNSET else initial
         self._migrate = migrate
         try:
             self._adapter: TypeAdapter[T] = TypeAdapter(type)
@@ -170,9 +183,9 @@ def define_state(
 ) -> Slot[Any]:
     """Declare a slot of any type that pydantic can validate.
 
-    `initial` is a value or a function that gives one; by default it is `type()`. When the type changes in
-    a way that defaults don't cover, raise `version` and pass `migrate(stored_json, stored_version)`.
-    Over HTTP, customers can read the slot only if it is `public`.
+    `initial` is a value or a function that gives one; by default it is `type()`, or None for `X | None`.
+    When the type changes in a way that defaults don't cover, raise `version` and pass
+    `migrate(stored_json, stored_version)`. Over HTTP, customers can read the slot only if it is `public`.
     """
     return Slot(name, type, initial, version, migrate, public, sys._getframe(1).f_globals.get("__name__", ""))
 
