@@ -88,6 +88,13 @@ async def test_the_chat_shows_staff_replies_and_never_notes_or_a_strangers_sessi
     assert "has ended" in (await cli("chat", ticket, stdin="More\n", status=1)).out
 
 
+async def test_a_piped_chat_waits_for_a_turn_that_it_did_not_begin(cli, counter, ticket):
+    counter.model.script(Reply("Worth the wait.", delay=1))
+    await counter.client.session(ticket).send("Hello")
+    await until(lambda: counter.model.requests)
+    assert "● Worth the wait." in (await cli("chat", ticket)).out
+
+
 async def test_input_in_another_encoding_is_refused_by_line(cli, counter, ticket):
     chat = await cli("chat", ticket, stdin="Hello\nCafé\n".encode("cp1252"), status=1)
     assert "Line 2 of the input isn't UTF-8" in chat.err

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import signal
 import socket
@@ -11,6 +12,7 @@ import psutil
 
 from freewheel.cli.watching import saves
 from freewheel.embedded.record import running_server
+from freewheel.testing import Reply, call
 from tests.cli.terminals import CTRL_C, CTRL_D, SETTINGS, UP
 from tests.conftest import until
 
@@ -72,7 +74,8 @@ async def test_a_save_reloads_the_agent_and_a_broken_one_leaves_it_running(termi
     )
     catalog.write_text(dearer)
     await chat.sees("Reloaded: .*catalog.py")
-    await chat.says("what bikes do I have?", "The traceback is in .freewheel/dev.log")
+    await chat.says("what bikes do I have?", "agent/tools/recall_bikes.py:5: KeyError: 'lost'")
+    await chat.sees("The traceback is in .freewheel/dev.log")
     assert "KeyError: 'lost'" in (shop / ".freewheel/dev.log").read_text()
     await chat.says("/state", "Disc Trucker")
     await chat.says("/quit", "/quit")
@@ -139,6 +142,12 @@ async def test_piped_input_is_a_message_a_line_and_a_key_turns_the_offline_model
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", "no-login")
     refused = await cli(*DEV, status=1)
     assert "ANTHROPIC_API_KEY" in refused.err and "no agent/offline.py" in refused.err
+
+
+async def test_piped_input_waits_for_the_reply_after_a_hand_back(cli, idle):
+    idle.model.script(call("hand_off", reason="Asked."), Reply("Back with you.", delay=0.3))
+    chat = await cli(*DEV, stdin="A person, please\nHello?\n/staff hand-back\n/state\n")
+    assert re.search(r"Handed back.*● Back with you\..*> /state", chat.out, re.DOTALL)
 
 
 async def test_a_replaced_directory_is_still_watched_and_scratch_files_are_not(tmp_path):

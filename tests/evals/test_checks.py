@@ -1,6 +1,7 @@
 import json
 import re
 from contextlib import contextmanager
+from decimal import Decimal
 
 import pytest
 
@@ -33,6 +34,8 @@ def is_an_error(words):
         ([1, ...], [1, 2], None),
         (True, 1, "x is 1, not true"),
         ("1", 1, 'x is 1, not "1"'),
+        ([Decimal("19.9"), Decimal("19.9")], [19.9, "19.90"], None),
+        (Decimal(1), True, "x is true, not 1"),
         (re.compile("^b"), "ab", 'x is "ab", not /^b/'),
         (str, 1, "x is 1, not a str"),
         (lambda n: n > 1, 2, None),

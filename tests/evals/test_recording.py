@@ -7,6 +7,7 @@ import pytest
 from agent.offline import respond
 from freewheel import Caller
 from freewheel.cli import evals as command
+from freewheel.client.rest import come_to_rest
 from freewheel.debugger import read_session, write_export
 from freewheel.errors import FreewheelError
 from freewheel.evals.recorder import write_eval
@@ -37,6 +38,10 @@ async def test_a_recorded_conversation_passes_with_no_real_booking(world, projec
     await session.ask("Anyone there?")
     await session.reply("Yes.", caller=STAFF)
     await session.hand_back(caller=STAFF)
+    await session.take_over(caller=STAFF)
+    await session.ask("how much is a flat?")
+    await session.hand_back(caller=STAFF)
+    await come_to_rest(session)
     write_export(await read_session(world.client, session.id, runs=True), tmp_path / "session.export")
 
     await command.record(str(tmp_path / "session.export"), name="visit")
@@ -46,6 +51,7 @@ async def test_a_recorded_conversation_passes_with_no_real_booking(world, projec
     assert 'turn.waits_for("cancel_booking", input={"booking_id": 1, "refund": True})' in file.read_text(
         "utf-8"
     )
+    assert 'turn.says("$20")' in file.read_text("utf-8").rpartition("turn = await trial.hand_back(")[2]
     assert "\x1b" not in file.read_text("utf-8")
     lint = subprocess.run(
         [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F", file], capture_output=True

@@ -15,6 +15,8 @@ from freewheel import logs
 from freewheel.authoring import load_agent
 from freewheel.cli.chat.conversation import Conversation, Dev
 from freewheel.cli.chat.screen import Screen
+from freewheel.cli.crashes import noting_crashes
+from freewheel.cli.garbage import collect_from_now_on
 from freewheel.cli.reach import info_of
 from freewheel.cli.watching import saves
 from freewheel.client import Client
@@ -49,6 +51,7 @@ class Workbench:
         definition = load_agent(self._agent)
         with ExitStack() as stack:
             stack.enter_context(_sole_agent(self._settings.task_queue, definition.directory))
+            self._crashes = stack.enter_context(noting_crashes(definition.package))
             self._offline = stack.enter_context(offline_model(definition))
             self._plugin = FreewheelPlugin(definition, settings=self._settings, providers=self._offline)
             self._stack = stack.pop_all()
@@ -80,13 +83,14 @@ class Workbench:
                 serve_dev(client, lambda: self._plugin.definition, ui, port)
             )
             await self._greet(client, console, ui)
+            collect_from_now_on()
             # It names the session that this caller had last with this agent.
             bookmark = (
                 DATA_DIR / "chats" / _file_name(self._settings.task_queue, self._agent.resolve(), you.id)
             )
             if session is None and not new:
                 session = await _resumable(client, bookmark)
-            dev = Dev(LOG, lambda session_id: _mark(bookmark, session_id), you)
+            dev = Dev(LOG, self._crashes, lambda session_id: _mark(bookmark, session_id), you)
             conversation = Conversation(client, self._screen, you if named else None, dev)
             await conversation.open(session)
             stack.push_async_callback(conversation.close)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -34,11 +35,21 @@ def mismatch(expected: Any, actual: Any, place: str) -> str | None:
             return f"{place} has {len(actual)} items, not {len(expected)}: it is {shown(actual)}"
         parts = (mismatch(part, actual[n], f"{place}[{n}]") for n, part in enumerate(expected))
         return next(filter(None, parts), None)
+    elif isinstance(expected, Decimal):
+        # A model writes one as a number, and pydantic as a string with however many zeros it had.
+        fits, wanted = _decimal(actual) == expected, str(expected)
     else:
         plain = to_jsonable_python(expected, fallback=repr)
         fits = plain == actual and isinstance(plain, bool) == isinstance(actual, bool)
         wanted = shown(plain)
     return None if fits else f"{place} is {shown(actual)}, not {wanted}"
+
+
+def _decimal(value: Any) -> Decimal | None:
+    try:
+        return Decimal(str(value))
+    except InvalidOperation:
+        return None
 
 
 def shown(value: Any) -> str:

@@ -95,10 +95,13 @@ class _Writer:
             return action
         since = upto.events[event.seq :]
         if not any(isinstance(each, e.TurnEnded) for each in since):
-            held = getattr(event, "held", False)
-            why = (
-                "A person held the session." if held else "The session had more input before this turn ended."
-            )
+            why = "The session had more input before this turn ended."
+            if getattr(event, "held", False):
+                why = "A person held the session."
+            elif (
+                not any(isinstance(each, e.TurnStarted) for each in since) and event.type == "takeover.ended"
+            ):
+                why = "Staff had left nothing unanswered."
             return [*(re.sub(f"^{_TURN}", INDENT, line) for line in action), *_comment(why)]
         items = items_of(upto, event.seq - 1)
         calls = [item for item in items if isinstance(item, Call) and not _is_slip(item)]
@@ -139,7 +142,7 @@ class _Writer:
             case e.StaffReplied():
                 return _call("await trial.session.reply", [event.text], caller)
             case e.TakeoverEnded():
-                return _call("await trial.session.hand_back", [], caller)
+                return _call("turn = await trial.hand_back", [], caller)
         return _comment("A follow-up came due here. An eval doesn't wait for one, so its turn is left out.")
 
     def _decision(self, event: e.RequestClosed, caller: dict[str, Any]) -> list[str]:

@@ -12,7 +12,6 @@ from freewheel.authoring.approvals import Approval, Gate
 from freewheel.authoring.context import ToolContext, ToolError
 from freewheel.authoring.state import Slot
 from freewheel.authoring.tools import Tool
-from freewheel.errors import AgentError
 from freewheel.evals.matching import mismatch
 from freewheel.evals.names import means, members
 from freewheel.evals.sandbox import SETUP
@@ -95,12 +94,9 @@ class Stubs:
         except ToolError:
             raise
         except Exception as error:
-            try:
-                with self._definition.package.blame(self._definition.directory):
-                    raise
-            except AgentError as blamed:
-                self.crashes.append(f"{path} raised at {blamed}")
-            raise error
+            blamed = self._definition.package.explain(error, self._definition.directory)
+            self.crashes.append(f"{path} raised at {blamed}")
+            raise
 
 
 class _StubbedGate(Gate):

@@ -8,6 +8,7 @@ from typing import Any
 from freewheel.authoring import Definition
 from freewheel.authoring.state import Slot
 from freewheel.client import Client, Turn
+from freewheel.client.rest import come_to_rest
 from freewheel.client.session import Attachments
 from freewheel.debugger import Recording, read_session
 from freewheel.evals.exchange import Exchange, Judging, slot_named
@@ -69,6 +70,15 @@ class Trial:
         request, caller = await self._open("question", request, caller)
         return await self._exchange(self.session.answer(request.id, text, caller=caller))
 
+    async def hand_back(self, *, caller: Caller = STAFF) -> Exchange:
+        """As staff, give the session back to the model, which answers whatever was left unanswered."""
+
+        async def release() -> None:
+            await self.session.hand_back(caller=caller)
+            await come_to_rest(self.session)
+
+        return await self._exchange(release())
+
     async def set_state(self, slot: Slot[Any] | str, value: Any) -> None:
         await self.session.set_state(slot_named(self._definition, slot), value, caller=STAFF)
 
@@ -119,19 +129,18 @@ class Trial:
             request = requests[0]
         return request, caller or (STAFF if request.who == "staff" else None)
 
-    async def _exchange(self, action: Awaitable[Turn]) -> Exchange:
+    async def _exchange(self, action: Awaitable[object]) -> Exchange:
         self._stubs.next_input()
-        turn = await action
+        await action
         # Either would otherwise pass any check that something didn't happen.
         self._check_refusals()
-        if turn.status == "failed":
-            raise EvalError(f"The turn failed. {turn.error}")
         recording = await read_session(self._client, self.session.id)
-        for child in list(recording.family())[1:]:
-            for event in child.events:
-                if event.type == "turn.ended" and event.status == "failed":
-                    raise EvalError(f"A subagent's turn failed. {event.error}")
         after, self._seen = self._seen, recording.head
+        for each in recording.family():
+            whose, since = ("The", after) if each is recording else ("A subagent's", 0)
+            for event in each.events[since:]:
+                if event.type == "turn.ended" and event.status == "failed":
+                    raise EvalError(f"{whose} turn failed. {event.error}")
         return self._observe(recording, after)
 
     def _observe(self, recording: Recording, after: int) -> Exchange:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import shlex
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,13 +15,14 @@ from freewheel.cli.chat.screen import Screen
 from freewheel.cli.chat.view import View
 from freewheel.cli.options import Who
 from freewheel.cli.reach import check_access, info_of
-from freewheel.client import Client, Turn
+from freewheel.client import Client
+from freewheel.client.rest import come_to_rest
 from freewheel.errors import FreewheelError, SessionNotFound
 from freewheel.log.calls import Call
 from freewheel.log.inputs import GENERATED
 from freewheel.log.timeline import Item, Notice
 from freewheel.log.values import Caller, Request
-from freewheel.terminal import hang, line
+from freewheel.terminal import brief, hang, line
 
 HELP = {
     "/approve [ID]": "Approve a request. ID may be left out when only one is open.",
@@ -37,8 +38,6 @@ HELP = {
 DEV_HELP = {"/staff ACTION": "Act as staff: approve [ID], deny [ID] [NOTE], reply TEXT or hand-back."}
 PARTING_SECONDS = 0.3
 """Time for an approval that was typed just before leaving to arrive."""
-_LOGGED = ("The tool raised", "The tool didn't run: checking", "The tool ran to its end")
-"""How the errors start that have a traceback in the log."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,8 @@ class Dev:
     """What the chat has only under `freewheel dev`."""
 
     log: Path
+    crashes: Mapping[tuple[str, str], str]
+    """What tools have raised, by session and call."""
     remember: Callable[[str], None]
     """Told of each session that is opened."""
     owner: Caller
@@ -106,9 +107,12 @@ class Conversation:
             await self._guarded(self._send(text.removeprefix("/")))
 
     async def settle(self) -> None:
-        """Wait for the turns that the lines so far have started, and until they are on screen."""
+        """Wait for the running turn and those that the lines so far have started, until they are on screen."""
+        if self.view.timeline.turn_started and not self.finished.is_set():
+            self._start(come_to_rest(self.view.session))
         while self._waits:
             await asyncio.wait(self._waits)
+        self.troubled |= self.view.failed
 
     def cancel_turn(self) -> None:
         self._start(self.view.session.cancel_turn(caller=self._caller))
@@ -198,7 +202,8 @@ class Conversation:
                 await self.view.session.reply(rest, caller=staff)
                 await self.view.catch_up()
             case "hand-back":
-                self._start(self.view.session.hand_back(caller=staff))
+                await self.view.session.hand_back(caller=staff)
+                self._start(come_to_rest(self.view.session))
             case _:
                 raise FreewheelError(DEV_HELP["/staff ACTION"])
 
@@ -211,8 +216,9 @@ class Conversation:
                 return [f"As staff: /staff approve {about.id}  or  /staff deny {about.id} [NOTE]"]
             case Request() if about.who != "staff" or is_staff:
                 return [f"/approve {about.id}  or  /deny {about.id} [NOTE]"]
-            case Call(error=str(error)) if self._dev and error.startswith(_LOGGED):
-                return [f"The traceback is in {self._dev.log}, under {about.id}"]
+            case Call(status="output-error") if self._dev:
+                if crash := self._dev.crashes.get((self.view.session.id, about.id)):
+                    return [brief(crash, 500), f"The traceback is in {self._dev.log}, under {about.id}"]
             case Notice(type="turn.ended", alarming=True):
                 return ["/retry tries again."]
             case Notice(type="session.ended"):
@@ -227,9 +233,8 @@ class Conversation:
 
         async def run() -> None:
             view.follow(self._lost)
-            outcome = await action
+            await action
             await view.catch_up()
-            self.troubled |= isinstance(outcome, Turn) and outcome.status == "failed"
 
         self._spawn(self._guarded(run()))
 

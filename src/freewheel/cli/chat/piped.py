@@ -36,6 +36,8 @@ class Piped:
                 break
             await conversation.take(decoded(data, f"Line {number} of the input"))
             await conversation.settle()
+        # A turn that staff or another program began may still be under way.
+        await conversation.settle()
         return int(conversation.troubled)
 
 

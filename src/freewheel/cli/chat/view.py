@@ -34,6 +34,8 @@ class View:
         """The requests that the user has been shown."""
         self.echoed: set[str] = set()
         """The ids of messages that were printed as they were typed, and that the log has yet to show."""
+        self.failed = False
+        """Whether a turn has failed in view."""
         self._client, self._screen, self._hints = client, screen, hints
         self._children: dict[str, tuple[Timeline, asyncio.Task[None]]] = {}
         self._follower: asyncio.Task[None] | None = None
@@ -126,6 +128,7 @@ class View:
         if self.timeline.turn_started is None or self._children:
             await self._print_cards()
         if isinstance(event, e.TurnEnded):
+            self.failed |= event.status == "failed"
             self.timeline.items.clear()
             self.timeline.calls = {id: call for id, call in self.timeline.calls.items() if not call.done}
 
