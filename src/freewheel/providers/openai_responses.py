@@ -93,7 +93,7 @@ def _end(response: dict[str, Any], draft: Draft) -> None:
 def _from_assistant(blocks: list[Block]) -> Iterator[dict[str, Any]]:
     """No item has its id, by which the API would tie it to others that a summary or a deploy may drop."""
     reasoning: list[dict[str, Any]] = []
-    phase = {}
+    phase: dict[str, str] = {}
     for block in blocks:
         if block["type"] in ("text", "tool_use"):
             # Held back until here, since the API refuses reasoning that leads to nothing.
