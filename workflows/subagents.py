@@ -43,7 +43,9 @@ def start(ledger: Ledger, call: OpenCall, wish: Delegate) -> None:
         tokens=left // siblings,
         fork=standing.is_fork,
     )
-    child = f"{ledger.session_id[:200]}~{wish.agent}-{call.key(ledger.session_id)[:12]}"
+    # Within the 255 bytes of a session's id, however deep the subagent is.
+    child = f"~{wish.agent[:40]}-{call.key(ledger.session_id)[:12]}"
+    child = ledger.session_id.encode()[:200].decode(errors="ignore") + child
     task = inputs.Message(text=wish.task, id="task", caller=call.caller)
     ledger.record(e.CallDelegated(call_id=call.id, child=child))
     ledger.start(

@@ -26,6 +26,15 @@ async def test_staff_download_an_export_that_replays_and_the_owner_cannot(shop, 
     assert await replay(recording) == []
 
 
+async def test_a_session_with_the_longest_id_is_exported_with_its_subagent(shop, path, tmp_path):
+    path += "é" * 122
+    await ask(shop.ana, path, "delegate")
+    response = await shop.staff.get(f"{path}/export")
+    assert response.is_success, response.text
+    (file := tmp_path / "export").write_bytes(response.content)
+    assert len((await read_file(file)).children) == 1
+
+
 async def test_staff_erase_an_owners_sessions_after_a_dry_run_and_a_slip_erases_nothing(shop, path):
     id, owner = id_of(path), f"owner-of-{id_of(path)}"
     await shop.client.session(id, owner=Caller(id=owner)).ask("Hi")
