@@ -14,6 +14,7 @@ import jwt
 import pytest
 from fastapi import FastAPI
 from google.protobuf.json_format import MessageToDict
+from temporalio.service import RPCError, RPCStatusCode
 
 from freewheel import Client
 from freewheel.cli.serve import serve
@@ -101,6 +102,15 @@ async def test_mounted_in_another_app_it_connects_by_itself_and_keeps_to_its_pre
         assert ok(await browser.get("/help/openapi.json"))["servers"] == [{"url": "/help"}]
         theirs = await browser.get("/prices")
         assert ok(theirs) == ["theirs"] and "x-frame-options" not in theirs.headers
+
+
+async def test_it_is_ready_only_while_temporal_answers(shop, monkeypatch):
+    async def refuse(*_):
+        raise RPCError("Connection refused", RPCStatusCode.UNAVAILABLE, b"")
+
+    ok(await shop.nobody.get("/readyz"))
+    monkeypatch.setattr(shop.client.temporal.workflow_service, "get_system_info", refuse)
+    refusal(await shop.nobody.get("/readyz"), 503, "unavailable")
 
 
 async def test_the_codec_route_opens_payloads_for_staff_and_the_temporal_ui_alone(shop):

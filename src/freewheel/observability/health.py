@@ -1,21 +1,32 @@
 """A worker's /healthz, /readyz and /metrics."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from datetime import timedelta
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
 from freewheel.observability.metrics import count_waiting
 from freewheel.serving import listen, serving
 
-PROBE = timedelta(seconds=2)
+PROBE_SECONDS = 2
+
+
+async def answers(temporal: Client) -> bool:
+    """By the request that connecting makes. Temporal Cloud refuses gRPC's health check to a namespace's API key."""
+    try:
+        async with asyncio.timeout(PROBE_SECONDS):
+            await temporal.workflow_service.get_system_info(GetSystemInfoRequest())
+    except (RPCError, TimeoutError):
+        return False
+    return True
 
 
 class Health:
@@ -44,9 +55,7 @@ class Health:
     async def _ready(self, _: Request) -> Response:
         if not (temporal := self._polling()):
             return PlainTextResponse("starting or draining\n", 503)
-        try:
-            await temporal.service_client.check_health(timeout=PROBE)
-        except RPCError:
+        if not await answers(temporal):
             return PlainTextResponse("Temporal can't be reached\n", 503)
         return PlainTextResponse("ok\n")
 

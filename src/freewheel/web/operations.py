@@ -1,7 +1,5 @@
 """The routes for those who run the service: health, and decoding for the Temporal UI."""
 
-import asyncio
-from datetime import timedelta
 from typing import Literal
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -9,14 +7,12 @@ from google.protobuf import json_format
 from pydantic import BaseModel
 from temporalio.api.common.v1 import Payloads
 
-from freewheel.client.remote import reaching
 from freewheel.errors import FreewheelError, Unavailable
+from freewheel.observability.health import answers
 from freewheel.web.access import Staff, TheClient, current_caller, identify, site_of, staff_only
 from freewheel.web.bodies import Retried
 from freewheel.web.browsers import origin_of
 from freewheel.web.limits import allow_upload
-
-READY_SECONDS = 3
 
 router = APIRouter(tags=["Operations"])
 
@@ -34,16 +30,8 @@ async def health() -> Health:
 @router.get("/readyz", openapi_extra={"security": []})
 async def readiness(client: TheClient) -> Health:
     """Temporal answers. The store isn't asked, since a text message needs none."""
-    try:
-        with reaching():
-            async with asyncio.timeout(READY_SECONDS):
-                serving = await client.temporal.service_client.check_health(
-                    timeout=timedelta(seconds=READY_SECONDS)
-                )
-    except TimeoutError:
-        serving = False
-    if not serving:
-        raise Unavailable("Temporal isn't serving.")
+    if not await answers(client.temporal):
+        raise Unavailable("Temporal can't be reached.")
     return Health()
 
 
