@@ -205,3 +205,11 @@ async def test_too_many_new_messages_are_refused_and_none_is_dropped(shop, front
     await front.run("Three", "Four")
     received = only(await log(shop.ana, path), "message.received")
     assert [event["text"] for event in received] == ["One", "Two", "Three", "Four"]
+
+
+async def test_a_message_is_delivered_though_the_front_end_adds_one_of_its_own_after_it(shop, path, front):
+    front.body("Hi")
+    front.messages["own"] = {"id": "own", "role": "developer", "content": "They are on the pricing page."}
+    await front.run()
+    assert front.said("assistant") == ["Noted."]
+    assert [event["text"] for event in only(await log(shop.staff, path), "message.received")] == ["Hi"]

@@ -123,8 +123,8 @@ async def run_agent(request: Request, caller: TheCaller) -> Response:
 
 def _trailing(messages: list[Message]) -> list[Message]:
     """Those after the last reply. The session ignores any that it has had, by their ids."""
-    last = takewhile(lambda message: message.role == "user", reversed(messages))
-    return [message for message in last if not message.id.startswith(OURS)][::-1]
+    last = takewhile(lambda message: message.role not in ("assistant", "tool"), reversed(messages))
+    return [message for message in last if message.role == "user" and not message.id.startswith(OURS)][::-1]
 
 
 def _content(message: Message) -> tuple[str, str, list[File]]:
