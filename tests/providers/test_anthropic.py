@@ -167,6 +167,8 @@ async def test_a_bedrock_client_can_be_passed_in():
     assert (reply.text, reply.calls[0].input) == ("From Bedrock", {"service": "x"})
     assert provider.model == "anthropic:us.anthropic.claude-v1:0"
     assert server.path == "/model/us.anthropic.claude-v1:0/invoke-with-response-stream"
+    (sent,) = server.requests
+    assert "cache_control" not in sent and sent["messages"][-1]["content"][-1]["cache_control"]
 
 
 async def test_a_client_for_bedrocks_messages_endpoint_can_be_passed_in():

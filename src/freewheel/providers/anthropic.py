@@ -101,6 +101,8 @@ class Anthropic(Provider):
 
     async def _events(self, model: str, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
         client = self._connect()
+        if isinstance(client, anthropic.AsyncAnthropicBedrock) and "cache_control" in body:
+            body = _with_breakpoint(body)
         # The SDK walks a body in Python, which is slow on a long transcript. Bytes skip that, but cloud
         # clients and middleware must rewrite the body. Casting to `object` builds no model per event.
         plain = type(client) is anthropic.AsyncAnthropic and not client.middleware
@@ -143,6 +145,14 @@ class Anthropic(Provider):
             case "message_delta":
                 draft.stop = event["delta"].get("stop_reason") or draft.stop
                 _count(event, draft)
+
+
+def _with_breakpoint(body: dict[str, Any]) -> dict[str, Any]:
+    """Bedrock's InvokeModel refuses `cache_control` on a request, and takes it on the last block."""
+    body = dict(body)
+    *earlier, last = body["messages"]
+    content = [*last["content"][:-1], {**last["content"][-1], "cache_control": body.pop("cache_control")}]
+    return {**body, "messages": [*earlier, {**last, "content": content}]}
 
 
 def _apply_delta(index: int, delta: dict[str, Any], draft: Draft) -> None:
