@@ -7,28 +7,24 @@ from datetime import datetime, timedelta
 from functools import partial, wraps
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError, FailureError
+from temporalio.exceptions import ApplicationError
 
-from freewheel.log import events as e
-from freewheel.log import inputs, jobs, wire
+from freewheel.log import inputs, wire
 from freewheel.log.answer import Answer, Listener
-from freewheel.log.book import RESIDENT, Book
 from freewheel.workflows import commands, intake, rules
 from freewheel.workflows.ledger import Cancel, Ledger, Run
+from freewheel.workflows.opening import open_run
 from freewheel.workflows.report import Reporter
-from freewheel.workflows.rollover import ARCHIVE_SECONDS, Archivist
+from freewheel.workflows.rollover import Archivist
 from freewheel.workflows.watch import Watch
 
 MAX_LISTENERS = 6
 """Temporal allows ten updates in flight. Further askers follow the log instead."""
 MAX_ANSWER_BYTES = 16 * 1024
 """An update's result enters history."""
-OPEN_SECONDS = 2
-"""A local activity holds one of its worker's few workflow tasks, so a slow store is waited for in a remote one."""
 NO_INPUT = wire.pack(b"{}")
 
 
@@ -57,8 +53,10 @@ class Session:
     @workflow.run
     @_any_arguments
     async def run(self, start: RawValue = NO_INPUT) -> None:
-        opened, carry = await self._open(start)
         ledger = self._ledger
+        opened, carry, message = await open_run(ledger, start.payload.data)
+        if message:
+            self._news.appendleft(partial(intake.accept, ledger, message))
         reporter, watch = Reporter(ledger, opened), Watch(ledger)
         archivist = Archivist(ledger, carry, opened.roll_at, self._news.append)
         while True:
@@ -159,46 +157,6 @@ class Session:
             # The store may hold a past that this run has yet to read.
             raise ApplicationError("The session is still opening.")
         return self._ledger
-
-    async def _open(self, raw: RawValue) -> tuple[jobs.Opened, jobs.Carry | None]:
-        info, ledger, problem = workflow.info(), self._ledger, None
-        try:
-            empty = raw.payload.data.strip() in (b"", b"null")
-            start = jobs.Start() if empty else jobs.Start.model_validate_json(raw.payload.data)
-        except ValidationError as error:
-            if info.continued_run_id:
-                raise  # Better a stuck task, which a deploy can mend, than a session that starts afresh.
-            start, problem = jobs.Start(), inputs.explain(error)
-        if start.carry:
-            self._take_up(start.carry)
-            job = jobs.Open(owner=ledger.standing.owner, parent=ledger.standing.parent)
-        else:
-            job = jobs.Open(incarnation=info.first_execution_run_id, owner=start.owner, parent=start.parent)
-        try:
-            result = await asyncio.shield(commands.start(Run(job, "open", OPEN_SECONDS, local=True)))
-        except FailureError:
-            result = await asyncio.shield(commands.start(Run(job, "open", ARCHIVE_SECONDS, insist=True)))
-        opened = jobs.Opened.model_validate_json(result.payload.data)
-        ledger.now = workflow.now()
-        if opened.resumed:
-            self._take_up(opened.resumed)
-            rules.abandon(ledger)
-        if not ledger.standing.seq:
-            ledger.record(e.SessionStarted(owner=opened.owner, parent=start.parent))
-        if opened.profile.digest != ledger.standing.profile.digest:
-            ledger.record(e.AgentChanged(profile=opened.profile))
-        if problem:
-            ledger.record(e.InputRejected(action="start", code="invalid", reason=problem))
-        if start.message:
-            self._news.appendleft(partial(intake.accept, ledger, start.message))
-        RESIDENT[info.run_id] = ledger.book
-        return opened, start.carry or opened.resumed
-
-    def _take_up(self, carry: jobs.Carry) -> None:
-        ledger = self._ledger
-        ledger.standing, ledger.last_at, ledger.traces = carry.standing, carry.last_at, carry.traces or {}
-        ledger.book = Book(first=carry.standing.seq - len(carry.tail) + 1, events=list(carry.tail))
-        ledger.book.heads[0] = ledger.book.head
 
     def _advance(self, watch: Watch) -> None:
         ledger = self._ledger

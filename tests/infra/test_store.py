@@ -6,12 +6,12 @@ import uuid
 
 import pytest
 
+from freewheel.cache import Cache
 from freewheel.errors import StoreError
 from freewheel.keys import Keyring
 from freewheel.log.events import NoteAdded
 from freewheel.log.values import FORMAT, INLINE_BYTES, Blob, Caller
 from freewheel.store import Manifest, Store, bucket
-from freewheel.store.cache import Cache
 from freewheel.store.directory import Directory
 
 pytestmark = pytest.mark.usefixtures("clean_environment")

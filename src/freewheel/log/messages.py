@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from freewheel.log.values import Message
 
 MEDIA = ("image", "document")
+THINKING = ("thinking", "redacted_thinking")
 
 
 class Messages(list[Message]):

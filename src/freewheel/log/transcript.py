@@ -13,7 +13,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from freewheel.log import events as e
-from freewheel.log.messages import MEDIA, Messages
+from freewheel.log.messages import MEDIA, THINKING, Messages
 from freewheel.log.standing import ATTACHMENT_BYTES
 from freewheel.log.values import SHOWN_CHARACTERS, Attachment, Blob, Block, Message, Request, Shed
 
@@ -26,7 +26,6 @@ GUIDE = (
 STORED_BLOCK = "freewheel_stored"
 """Stands, in a reply, for a block that is in the store."""
 
-_THINKING = ("thinking", "redacted_thinking")
 _MARK = re.compile(r"<(?=[\s/]*session[\W_]*event)", re.IGNORECASE)
 
 Blobs = Mapping[str, bytes]
@@ -195,7 +194,7 @@ class Transcript:
 
 def sheddable(messages: Messages) -> Shed | None:
     """What to try without next, now that the API has refused these messages."""
-    if not messages.types.isdisjoint(_THINKING):
+    if not messages.types.isdisjoint(THINKING):
         return "thinking"
     if messages.types.isdisjoint(MEDIA):
         return None
@@ -307,7 +306,7 @@ def _entry(role: str, blocks: list[Block], seq: int, since: int) -> Entry:
 
 
 def _without_thinking(blocks: list[Block]) -> list[Block]:
-    return [block for block in blocks if block["type"] not in _THINKING]
+    return [block for block in blocks if block["type"] not in THINKING]
 
 
 def _marked(**fields: Any) -> Block:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
+from freewheel.log.events import text_of
 from freewheel.log.values import Block, Message, Usage
 
 DeltaKind = Literal["text", "tool_input"]
@@ -40,7 +41,7 @@ class Completion:
 
     @property
     def text(self) -> str:
-        return "".join(block["text"] for block in self.blocks if block["type"] == "text")
+        return text_of(self.blocks)
 
     @property
     def calls(self) -> list[ToolCall]:

@@ -7,8 +7,8 @@ more than twenty. The models scale them down anyway.
 import base64
 import io
 import threading
-from collections import OrderedDict
 
+from freewheel.cache import Cache
 from freewheel.log.messages import Messages
 from freewheel.log.values import Block
 
@@ -19,7 +19,7 @@ MAX_PIXELS = 8000 * 8000
 """A larger one isn't decoded, since a small file could then fill the memory."""
 CACHE_BYTES = 128 * 1024 * 1024
 
-_cache: OrderedDict[tuple[int, int], str] = OrderedDict()
+_cache = Cache(CACHE_BYTES)
 """Each step sends the same images again. The key is a hash, so that the originals aren't kept."""
 _cache_lock = threading.Lock()
 
@@ -35,22 +35,18 @@ def _fitted(block: Block) -> Block:
     if block["type"] != "image" or block["source"]["type"] != "base64":
         return block
     data = block["source"]["data"]
-    key = len(data), hash(data)
+    key = f"{len(data)}:{hash(data)}"
     with _cache_lock:
-        if (jpeg := _cache.get(key)) is not None:
-            _cache.move_to_end(key)
+        jpeg = _cache.get(key)
     if jpeg is None:
         if (jpeg := _as_jpeg(data)) is None:
             return block
         with _cache_lock:
-            _cache[key] = jpeg
-            size = sum(map(len, _cache.values()))
-            while size > CACHE_BYTES:
-                size -= len(_cache.popitem(last=False)[1])
-    return {**block, "source": {"type": "base64", "media_type": "image/jpeg", "data": jpeg}}
+            _cache.put(key, jpeg)
+    return {**block, "source": {"type": "base64", "media_type": "image/jpeg", "data": jpeg.decode()}}
 
 
-def _as_jpeg(data: str) -> str | None:
+def _as_jpeg(data: str) -> bytes | None:
     """None for an image that needs no change, or can't be read. The API is the judge of that one."""
     from PIL import Image, ImageOps
 
@@ -73,4 +69,4 @@ def _as_jpeg(data: str) -> str | None:
         page.save(saved, "JPEG", quality=85)
     except Exception:  # Damaged files raise errors of many types.
         return None
-    return base64.b64encode(saved.getvalue()).decode()
+    return base64.b64encode(saved.getvalue())

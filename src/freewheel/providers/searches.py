@@ -7,11 +7,10 @@ each of these remains, in this request and all that follow.
 
 from collections.abc import Collection, Iterator
 
-from freewheel.log.messages import Messages
+from freewheel.log.messages import THINKING, Messages
 from freewheel.log.values import Block, Message
 
 _PARTS = ("server_tool_use", "web_search_tool_result", "web_fetch_tool_result")
-_THINKING = ("thinking", "redacted_thinking")
 
 
 def without_remains(messages: Messages, offered: Collection[str]) -> list[Message]:
@@ -25,9 +24,7 @@ def without_remains(messages: Messages, offered: Collection[str]) -> list[Messag
         else message
         for message in messages
     )
-    return [
-        message for message in kept if any(block["type"] not in _THINKING for block in message["content"])
-    ]
+    return [message for message in kept if any(block["type"] not in THINKING for block in message["content"])]
 
 
 def _whole_calls(messages: list[Message], offered: Collection[str]) -> set[str]:
@@ -53,7 +50,7 @@ def _mended(blocks: list[Block], whole: set[str], urls: set[str]) -> Iterator[Bl
         kind = block["type"]
         if kind in _PARTS and block.get("tool_use_id", block.get("id")) not in whole:
             changed = True
-        elif changed and kind in _THINKING:
+        elif changed and kind in THINKING:
             pass  # It was bound to what has gone.
         elif any(_is_lost(citation, urls) for citation in block.get("citations") or ()):
             yield {"type": "text", "text": block["text"]}

@@ -3,8 +3,8 @@
 import asyncio
 import uuid
 
+from freewheel.cache import Cache
 from freewheel.keys import Keyring
-from freewheel.store.cache import Cache
 from freewheel.store.manifest import Manifest
 from freewheel.store.session import Fence, SessionStore, escape, read_manifest
 from freewheel.store.vault import Vault

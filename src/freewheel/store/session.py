@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
+from freewheel.cache import Cache
 from freewheel.errors import NotStored, StoreError
 from freewheel.log.events import Event, dump_events, load_events
 from freewheel.log.standing import Standing
 from freewheel.log.values import INLINE_BYTES, Blob, Stored
-from freewheel.store.cache import Cache
 from freewheel.store.manifest import Manifest, load_manifest
 from freewheel.store.vault import Vault
 
