@@ -1,6 +1,6 @@
 """An agent's settings, as written in `agent.py`."""
 
-from datetime import UTC, timedelta, tzinfo
+from datetime import timedelta, tzinfo
 from typing import Annotated, Any, Protocol, Self, runtime_checkable
 from zoneinfo import ZoneInfo
 
@@ -63,7 +63,7 @@ class Agent(Limits):
 
     @property
     def zone(self) -> tzinfo:
-        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+        return ZoneInfo(self.timezone)
 
     @field_validator("idle_timeout")
     @classmethod
