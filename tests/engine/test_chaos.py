@@ -128,7 +128,14 @@ async def cluster(model, tmp_path):
 
 async def test_nothing_is_lost_or_repeated_while_workers_and_the_server_are_killed(cluster, model):
     chance, world = random.Random(SEED), cluster.world
-    model.respond = obey
+    asked = 0  # The stand-in keeps only its last thousand requests.
+
+    def respond(said):
+        nonlocal asked
+        asked += 1
+        return obey(said)
+
+    model.respond = respond
     plans = list(errands(chance))
     sessions = [world.session(Caller(id=f"cust_{number}")) for number in range(SESSIONS)]
 
@@ -137,9 +144,9 @@ async def test_nothing_is_lost_or_repeated_while_workers_and_the_server_are_kill
         await patiently(lambda: session.send(json.dumps(errand), id=str(number), queue=True))
 
     async def kill(number, when, server):
-        wanted = len(model.requests) + when
+        wanted = asked + when
         async with asyncio.timeout(120):
-            while len(model.requests) < wanted:
+            while asked < wanted:
                 await asyncio.sleep(0.01)
         await (cluster.kill_server() if server else cluster.kill_worker(number % 2))
 
@@ -158,7 +165,7 @@ async def test_nothing_is_lost_or_repeated_while_workers_and_the_server_are_kill
     kinds = Counter(event.type for log in logs for event in log)
     assert kinds["step.failed"] + kinds["call.retrying"] > 0, "No kill met any work."
     assert kinds["step.completed"] == 2 * SESSIONS * KILLS
-    assert len(model.requests) <= kinds["step.started"]
+    assert asked <= kinds["step.started"]
     charges = Counter((world.directory / "charges").read_text().split())
     for session, plan, log in zip(sessions, plans, logs, strict=True):
         # An outcome that comes late has a turn of its own, which takes no message.
