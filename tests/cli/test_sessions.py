@@ -96,7 +96,7 @@ async def test_staff_preload_state_and_record_an_unknown_outcome(cli, idle, tick
         from freewheel import tool
 
         @tool(timeout=2)
-        async def wire():
+        async def wire(cents: int):
             "Pay."
             await asyncio.sleep(600)
     """
@@ -106,9 +106,12 @@ async def test_staff_preload_state_and_record_an_unknown_outcome(cli, idle, tick
     assert "isn't bob" in (await cli("sessions", "notify", ticket, "paid", "--owner", "bob", status=1)).err
     assert (await cli("sessions", "state", ticket, "basket")).json == ["bell"]
 
-    idle.model.script(call("wire"), "I can't tell.", "It went through.")
+    idle.model.script(call("wire", cents=500), "I can't tell.", "It went through.")
     await cli("send", ticket, "Pay", "--as", "ann", "--wait")
-    resolve = offered((await cli("sessions", "show", ticket)).out, "resolve")
+    assert "--last 0 shows its input" in (await cli("sessions", "show", ticket, "--last", 1)).out
+    conversation = (await cli("sessions", "show", ticket)).out
+    assert 'whether wire took effect: {"cents": 500}' in conversation
+    resolve = offered(conversation, "resolve")
     await cli(*resolve[:-1], '{"reference": 77}')
     shown = (await cli("sessions", "show", ticket, "--json")).json
     assert (shown["owner"]["id"], shown["unknown"]) == ("ann", [])

@@ -196,3 +196,8 @@ async def test_an_eval_that_shows_nothing_is_an_error_and_not_a_pass(project, ke
     assert "wasn't awaited" in results["unawaited"].message
     assert "more than 0.05 s" in results["slow"].message
     assert (results["buggy"].place, results["buggy"].source) == ("agent/evals/buggy.py:5", "1 / 0")
+
+
+def test_a_list_is_no_phrase():
+    with is_an_error("an argument of its own"):
+        occurs(["a", "b"], "a")

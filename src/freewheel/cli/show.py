@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from freewheel.client import Client, Session
     from freewheel.log.standing import Standing
-    from freewheel.log.timeline import Item
+    from freewheel.log.timeline import Item, Timeline
 
 Count = Annotated[int, Parameter(validator=validators.Number(gte=0))]
 
@@ -35,7 +35,8 @@ async def show(session: SessionId, *, last: Count = 2000, detail: bool = False, 
         handle = await readable(client, session)
         standing = await handle.standing()
         after = max(standing.seq - last, 0) if last else 0
-        items = (await read_timeline(handle, after)).items
+        timeline = await read_timeline(handle, after)
+        items = timeline.items
         if json:
             summary = _summary(standing)
             return print_json(
@@ -51,7 +52,7 @@ async def show(session: SessionId, *, last: Count = 2000, detail: bool = False, 
                 await _fetch_output(handle, item)
             if drawn := await draw_nested(client, item, detail=detail):
                 console.print(drawn)
-        for waiting, commands in _open_matters(session, standing):
+        for waiting, commands in _open_matters(session, standing, timeline):
             console.print()
             console.print(waiting)
             for each in commands:
@@ -102,7 +103,9 @@ def _heading(session_id: str, standing: "Standing") -> "RenderableType":
     return line((session_id, "bold"), (f"  {' · '.join(facts)}", "dim"))
 
 
-def _open_matters(session_id: str, standing: "Standing") -> Iterator[tuple["RenderableType", list[str]]]:
+def _open_matters(
+    session_id: str, standing: "Standing", timeline: "Timeline"
+) -> Iterator[tuple["RenderableType", list[str]]]:
     """Each with the commands that settle it."""
 
     def matter(text: str) -> "RenderableType":
@@ -116,8 +119,11 @@ def _open_matters(session_id: str, standing: "Standing") -> Iterator[tuple["Rend
     for call in standing.calls.values():
         if call.status == "unknown":
             ways = (("--output", "JSON"), ("--error", "TEXT"))
+            # The standing doesn't keep a finished call's input.
+            seen = timeline.calls.get(call.id)
+            given = brief(seen.input) if seen and seen.input is not None else "--last 0 shows its input."
             yield (
-                matter(f"It is unknown whether {call.name} took effect: {brief(call.input)}"),
+                matter(f"It is unknown whether {call.name} took effect: {given}"),
                 [command("resolve", session_id, call.id, options=way) for way in ways],
             )
     if takeover := standing.takeover:
@@ -141,7 +147,7 @@ def _summary(standing: "Standing") -> dict[str, Any]:
         "needs": standing.needs,
         "requests": list(standing.requests.values()),
         "timers": list(standing.timers.values()),
-        "unknown": [call.model_dump(include={"id", "name", "input"}) for call in unknown],
+        "unknown": [call.model_dump(include={"id", "name"}) for call in unknown],
     }
 
 

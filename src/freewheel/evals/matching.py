@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from freewheel.evals.verdicts import EvalError
 from freewheel.terminal import brief
 
 ANY: Any = ...
@@ -60,6 +61,8 @@ def occurs(part: str | re.Pattern[str], text: str) -> bool:
     """A string is found whatever its case, and wherever the lines break, but not as part of another number."""
     if isinstance(part, re.Pattern):
         return bool(part.search(text))
+    if not isinstance(part, str):
+        raise EvalError("A phrase is a string or a compiled pattern. Give each as an argument of its own.")
     words = part.casefold().split()
     # "$55" is in "$55.00", and isn't in "$550" or "$55.50".
     before = r"(?<!\d)(?<!\d[.,])" if part[:1].isdigit() else ""

@@ -54,7 +54,7 @@ def call_head(call: "Call", *, detail: bool = False) -> "RenderableType":
 
 def call_result(call: "Call", *, detail: bool = False) -> "RenderableType":
     if call.unknown:
-        text = line(f"The outcome is unknown. {call.error or ''}".strip(), style="yellow")
+        text = line(call.error or "The outcome is unknown.", style="yellow")
     elif call.status == "output-error":
         text = _value("failed: ", call.error or "", detail, "red")
     elif call.status == "output-denied":
