@@ -33,10 +33,6 @@ class SessionInfo(Record):
     running: bool = False
 
 
-async def card_of(execution: WorkflowExecution) -> wire.Card:
-    return wire.Card.model_validate(await execution.memo_value(wire.MEMO, {}))
-
-
 def info_of(execution: WorkflowExecution, card: wire.Card) -> SessionInfo:
     return SessionInfo(
         id=execution.id,
@@ -93,7 +89,7 @@ async def list_sessions(
     async for execution in remote.temporal.list_workflows(" AND ".join(terms)):
         if execution.id not in seen:
             seen.add(execution.id)
-            if wanted(info := info_of(execution, await card_of(execution))):
+            if wanted(info := info_of(execution, await wire.card_of(execution))):
                 yield info
     if store and owner and not needs and ended is not False:
         # Those that Temporal has deleted, or has yet to index.
