@@ -14,7 +14,6 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from freewheel.activities.site import Site
 from freewheel.log import jobs, wire
-from freewheel.log.events import Event
 from freewheel.log.standing import Standing
 from freewheel.log.values import Profile
 from freewheel.reader import read_log
@@ -91,23 +90,23 @@ async def _rescue(site: Site) -> None:
     for run in sorted(runs, key=lambda run: run.start_time, reverse=True):
         if run.status == WorkflowExecutionStatus.COMPLETED:
             return
-        if run.run_id != activity.info().workflow_run_id and (events := await _unarchived(site, run.run_id)):
-            await site.files.put_events(events)
+        if run.run_id != activity.info().workflow_run_id and await _rescue_events(site, run.run_id):
             return await _archive_history(site, len(await site.files.histories()) + 1, run.run_id)
 
 
-async def _unarchived(site: Site, run_id: str) -> list[Event]:
-    """Nothing if the run is gone, or no worker ever opened it."""
+async def _rescue_events(site: Site, run_id: str) -> bool:
+    """False if it has none that the store lacks, is gone, or was never opened by a worker."""
     after = await site.files.head()
     try:
         run = await activity.client().get_workflow_handle(site.session_id, run_id=run_id).describe()
         if (await wire.card_of(run)).opened:
-            pages = read_log(partial(site.query, run_id=run_id), site.files.events, after, None)
-            return [event async for page in pages for event in page]
+            # Each query replays the whole run, so a large one may take several attempts. They keep what they read.
+            async for page in read_log(partial(site.query, run_id=run_id), site.files.events, after, None):
+                await site.files.put_events(page)
     except RPCError as error:
         if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
             raise
-    return []
+    return await site.files.head() > after
 
 
 async def _resume(site: Site) -> jobs.Carry:

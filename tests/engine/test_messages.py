@@ -14,6 +14,7 @@ from freewheel.activities import archive
 from freewheel.client import reading
 from freewheel.errors import Refused, SessionNotFound, StoreError, Unavailable
 from freewheel.log.values import Delta
+from freewheel.reader import read_log
 from freewheel.testing import Reply, call
 from freewheel.workflows import intake
 from tests.conftest import log_of, next_event, until
@@ -340,6 +341,26 @@ async def test_a_terminated_workflow_is_taken_up_where_it_stopped(desk):
     assert "Added a bell." in sent(desk.model) and await session.state() == {"basket": ["bell"]}
     texts = [event.text for event in await log_of(session, "message.received")]
     assert texts == ["Add it", "Sent while no worker ran", "Are you there?"]
+
+
+async def test_a_terminated_run_too_large_for_one_attempt_is_taken_up_in_several(desk, monkeypatch):
+    async def one_page_an_attempt(*arguments):
+        pages = read_log(*arguments)
+        yield await anext(pages)
+        if await anext(pages, None):
+            raise TimeoutError
+
+    monkeypatch.setattr(archive, "read_log", one_page_an_attempt)
+    await desk.start()
+    session, notes = desk.session(), [letter * 250_000 for letter in "ab"]
+    await session.start()
+    for note in notes:
+        await session.note(note, caller=STAFF)
+
+    await desk.client.temporal.get_workflow_handle(session.id).terminate()
+
+    await asyncio.wait_for(assert_alive(desk, session), 60)
+    assert [event.text for event in await log_of(session, "note.added")] == notes
 
 
 async def test_with_no_worker_sends_are_refused_before_temporal_would_terminate_the_run(desk, monkeypatch):
