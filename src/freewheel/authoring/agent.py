@@ -14,8 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from freewheel.authoring.values import problems, seconds, suggest
+from freewheel.authoring.values import seconds, suggest
 from freewheel.errors import AgentError
+from freewheel.log.inputs import explain
 from freewheel.log.values import Limits, Prompt
 
 _IN_FILES = {
@@ -80,7 +81,7 @@ class Agent(Limits):
         try:
             agent = validate(given)
         except ValidationError as error:
-            raise AgentError(f"Agent has a wrong setting. {problems(error)}.") from None
+            raise AgentError(f"Agent has a wrong setting. {explain(error)}.") from None
         for name, value in agent:
             if type(value) is int and value < 1:
                 raise AgentError(f"Agent's {name}={value} must be at least 1.")

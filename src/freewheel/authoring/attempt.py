@@ -11,7 +11,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from freewheel.authoring import scope
 from freewheel.authoring.context import ToolContext, ToolError
 from freewheel.authoring.inputs import InvalidArguments
-from freewheel.authoring.state import Ledger, StateError
+from freewheel.authoring.state import Drafts, StateError
 from freewheel.authoring.tools import Tool
 from freewheel.authoring.values import MIB, Unfit, loggable, plain
 from freewheel.log.outcomes import Directive, Held, Lost, Outcome, Raised, Returned
@@ -72,13 +72,13 @@ class Attempt:
     def check(self) -> Outcome | None:
         """None if the body may run."""
         call = self.call
-        ledger = self._enter(writable=False)
+        drafts = self._enter(writable=False)
         try:
             if not isinstance(call.input, dict):
                 raise InvalidArguments("They must be a JSON object.")
             self._values = self.tool.inputs.validate(call.input)
             request = self._request() if self.gated else None
-            ledger.writes()
+            drafts.writes()
         except BaseException as error:
             return self._failure(error, "The tool didn't run: checking the call raised {}.")
         return request or (Held() if call.hold else None)
@@ -86,27 +86,27 @@ class Attempt:
     def run(self) -> Outcome:
         if refusal := self._begin():
             return refusal
-        ledger = self._enter(writable=self.tool.plan.effect != "read")
+        drafts = self._enter(writable=self.tool.plan.effect != "read")
         try:
             result = scope.settle(self.tool.inputs.call(self.tool.fn, self._values, self.ctx))
         except BaseException as error:
             return self._failure(error, "The tool raised {}.")
-        return self._returned(result, ledger)
+        return self._returned(result, drafts)
 
     async def run_async(self, check: Callable[[], Outcome | None] | None = None) -> Outcome:
         if refusal := (check and check()) or self._begin():
             return refusal
-        ledger = self._enter(writable=self.tool.plan.effect != "read")
+        drafts = self._enter(writable=self.tool.plan.effect != "read")
         try:
             result = await self.tool.inputs.call(self.tool.fn, self._values, self.ctx)
         except BaseException as error:
             return self._failure(error, "The tool raised {}.")
-        return self._returned(result, ledger)
+        return self._returned(result, drafts)
 
-    def _enter(self, *, writable: bool) -> Ledger:
-        ledger = Ledger(self.call.state, writable=writable)
-        scope.current.set(replace(self._shared, ledger=ledger))
-        return ledger
+    def _enter(self, *, writable: bool) -> Drafts:
+        drafts = Drafts(self.call.state, writable=writable)
+        scope.current.set(replace(self._shared, drafts=drafts))
+        return drafts
 
     def _request(self) -> Outcome | None:
         call, gate = self.call, self.tool.gate
@@ -120,9 +120,9 @@ class Attempt:
         self.began = True
         return Lost(reason="It was stopped before it began.", began=False) if self.ctx.cancelled else None
 
-    def _returned(self, result: Any, ledger: Ledger) -> Outcome:
+    def _returned(self, result: Any, drafts: Drafts) -> Outcome:
         try:
-            writes = ledger.writes()
+            writes = drafts.writes()
             if isinstance(result, Directive) and not self.tool.plan.changes_world:
                 return result
             try:

@@ -19,8 +19,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from freewheel.authoring.context import ToolContext, ToolError
-from freewheel.authoring.values import parse_exactly, problems
+from freewheel.authoring.values import parse_exactly
 from freewheel.errors import AgentError
+from freewheel.log.inputs import explain
 
 INVALID = "Invalid arguments, so the tool didn't run."
 NO_TOOL = "There is no tool"
@@ -92,7 +93,7 @@ class Signature:
             parsed = parse_exactly(self._adapter, to_json(arguments))
         except ValidationError as error:
             known = ", ".join(self.schema["properties"]) or "none"
-            raise InvalidArguments(f"{problems(error)}. Its parameters are: {known}.") from None
+            raise InvalidArguments(f"{explain(error)}. Its parameters are: {known}.") from None
         values = {name: getattr(parsed, attribute) for name, attribute in self._attributes.items()}
         return values | {self._whole: parsed} if self._whole else values
 

@@ -21,8 +21,9 @@ from freewheel.authoring.definition import Definition
 from freewheel.authoring.inputs import InvalidArguments
 from freewheel.authoring.mcp_link import CONNECT_TIMEOUT, Link, Unreachable, cause_of
 from freewheel.authoring.tools import Tool, check_name
-from freewheel.authoring.values import MAX_PROBLEMS, loggable, seconds, suggest
+from freewheel.authoring.values import loggable, seconds, suggest
 from freewheel.errors import AgentError
+from freewheel.log.inputs import MAX_PROBLEMS
 from freewheel.log.values import Plan
 
 _AS_GIVEN = "arguments as given"

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from freewheel.authoring.state import Ledger
+    from freewheel.authoring.state import Drafts
 
 
 @dataclass
 class Scope:
     resources: Mapping[tuple[str, str], Any]
     """The open resources, by `Resource.key`."""
-    ledger: "Ledger | None" = None
+    drafts: "Drafts | None" = None
     wait: Callable[[Coroutine[Any, Any, Any]], Any] = asyncio.run
     """Runs a coroutine for sync code, and blocks until it is done."""
 

@@ -14,8 +14,9 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from freewheel.authoring import scope
-from freewheel.authoring.values import MIB, Unfit, parse_exactly, plain, problems
+from freewheel.authoring.values import MIB, Unfit, parse_exactly, plain
 from freewheel.errors import AgentError, FreewheelError
+from freewheel.log.inputs import explain
 from freewheel.log.values import SlotValue
 
 T = TypeVar("T")
@@ -82,11 +83,11 @@ class Slot(Generic[T]):
 
     def get(self) -> T:
         """This session's value. Changes made to it in place are saved, like those of `update`."""
-        return cast(T, self._ledger().get(self))
+        return cast(T, self._drafts().get(self))
 
     def update(self, change: Callable[[T], T | None]) -> T:
         """Replace the value with `change(value)`, and return it. `change` may instead edit its argument."""
-        return cast(T, self._ledger().update(self, change))
+        return cast(T, self._drafts().update(self, change))
 
     def initial(self) -> T:
         """The value in a session that has never written the slot."""
@@ -94,7 +95,7 @@ class Slot(Generic[T]):
             value = self._initial() if callable(self._initial) else self._initial
             return self._load(self.dump(value))
         except (TypeError, ValueError) as error:
-            cause = problems(error) if isinstance(error, ValidationError) else error
+            cause = explain(error) if isinstance(error, ValidationError) else error
             raise StateError(
                 f"The state {self.name} has no valid first value.",
                 f"Give every field a default, or pass initial= to define_state ({cause}).",
@@ -119,7 +120,7 @@ class Slot(Generic[T]):
         try:
             return self._load(data)
         except ValidationError as error:
-            raise StateError(brief, f"It doesn't fit the type ({problems(error)}). {advice}") from None
+            raise StateError(brief, f"It doesn't fit the type ({explain(error)}). {advice}") from None
 
     def store(self, value: Any) -> SlotValue:
         """A typed or plain value, validated, as a session keeps it."""
@@ -127,7 +128,7 @@ class Slot(Generic[T]):
             data = self.dump(self._load(self.dump(value)))
             return SlotValue(value=plain(data, MAX_SLOT_BYTES), version=self.version)
         except (ValidationError, Unfit) as error:
-            cause = problems(error) if isinstance(error, ValidationError) else error
+            cause = explain(error) if isinstance(error, ValidationError) else error
             raise StateError(
                 f"The state {self.name} wasn't saved.", f"The value is refused: {cause}."
             ) from None
@@ -141,15 +142,15 @@ class Slot(Generic[T]):
     def _load(self, data: bytes) -> T:
         return cast(T, parse_exactly(self._adapter, data, by_name=True))
 
-    def _ledger(self) -> "Ledger":
+    def _drafts(self) -> "Drafts":
         active = scope.current.get()
-        if active is None or active.ledger is None:
+        if active is None or active.drafts is None:
             raise StateError(
                 f"The state {self.name} was used outside a tool.",
                 "It belongs to a session: read it with `await session.state(slot)`, "
                 "or in a test use `freewheel.testing.tool_session()`.",
             )
-        return active.ledger
+        return active.drafts
 
 
 @overload
@@ -202,13 +203,13 @@ class _Draft:
     """Values from before each `update`. An edit to one of them would go nowhere."""
 
 
-class Ledger:
+class Drafts:
     """One call's view of the state. What it was given is never changed; `writes` says what should be."""
 
     def __init__(self, stored: Mapping[str, SlotValue], *, writable: bool) -> None:
         self._stored = stored
         self._writable = writable
-        self._drafts: dict[str, _Draft] = {}
+        self._by_slot: dict[str, _Draft] = {}
 
     def get(self, slot: Slot[Any]) -> Any:
         return self._draft(slot).value
@@ -231,7 +232,7 @@ class Ledger:
     def writes(self) -> dict[str, SlotValue]:
         """The slots that have changed."""
         changed = {}
-        for name, draft in self._drafts.items():
+        for name, draft in self._by_slot.items():
             slot, pending = draft.slot, draft.pending
             if any(slot.dump(value) != data for value, data in draft.replaced):
                 raise StateError(
@@ -246,15 +247,15 @@ class Ledger:
         return changed
 
     def _draft(self, slot: Slot[Any]) -> _Draft:
-        if slot.name not in self._drafts:
+        if slot.name not in self._by_slot:
             stored = self._stored.get(slot.name)
             value = slot.initial() if stored is None else slot.parse(stored.value, stored.version)
             draft = _Draft(slot, value, slot.dump(value))
             # A first value that can't be made again, such as a random id, has to be kept.
             if stored is None and self._writable and slot.dump(slot.initial()) != draft.clean:
                 draft.pending = slot.store(value)
-            self._drafts[slot.name] = draft
-        draft = self._drafts[slot.name]
+            self._by_slot[slot.name] = draft
+        draft = self._by_slot[slot.name]
         if draft.slot is not slot:
             raise StateError(
                 f"The state {slot.name} is defined twice.",

@@ -12,7 +12,6 @@ from freewheel.errors import AgentError
 from freewheel.log.values import MAX_NESTING, too_deep
 
 MIB = 1024 * 1024
-MAX_PROBLEMS = 10
 
 
 class Unfit(ValueError):
@@ -41,18 +40,6 @@ def _dropped(given: Any, kept: Any) -> Iterator[bool]:
     elif isinstance(given, list) and isinstance(kept, list):
         for pair in zip(given, kept, strict=False):
             yield any(_dropped(*pair))
-
-
-def problems(error: ValidationError) -> str:
-    """Each field that is wrong and why, without the values."""
-    found = []
-    for problem in error.errors(include_url=False, include_input=False)[:MAX_PROBLEMS]:
-        place = ".".join(str(part) for part in problem["loc"])
-        reason = "no such field" if problem["type"] == "extra_forbidden" else problem["msg"]
-        found.append(f"{place}: {reason}" if place else reason)
-    if error.error_count() > MAX_PROBLEMS:
-        found.append(f"and {error.error_count() - MAX_PROBLEMS} more")
-    return "; ".join(found)
 
 
 def plain(data: bytes, limit: int) -> Any:

@@ -179,11 +179,16 @@ ACTIONS: dict[str, type[Input]] = {kind.action: kind for kind in Input.__subclas
 Need = Literal["request", "handoff", "failed", "unknown"]
 """Why a session waits for a person."""
 
+MAX_PROBLEMS = 10
+
 
 def explain(error: ValidationError) -> str:
     """Which fields are wrong, and how. The values are left out, since they may be a customer's words."""
-    problems = error.errors(include_url=False, include_input=False)[:5]
-    return "; ".join(
-        f"{'.'.join(map(str, problem['loc']))[:100]}: {problem['msg']}".removeprefix(": ")
-        for problem in problems
-    )
+    found = []
+    for problem in error.errors(include_url=False, include_input=False)[:MAX_PROBLEMS]:
+        place = ".".join(map(str, problem["loc"]))[:100]
+        reason = "no such field" if problem["type"] == "extra_forbidden" else problem["msg"]
+        found.append(f"{place}: {reason}" if place else reason)
+    if error.error_count() > MAX_PROBLEMS:
+        found.append(f"and {error.error_count() - MAX_PROBLEMS} more")
+    return "; ".join(found)

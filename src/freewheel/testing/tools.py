@@ -9,7 +9,7 @@ from uuid import uuid4
 from freewheel.authoring import scope
 from freewheel.authoring.context import ToolContext
 from freewheel.authoring.resources import Resource
-from freewheel.authoring.state import Ledger, Slot
+from freewheel.authoring.state import Drafts, Slot
 from freewheel.log.values import Caller, SlotValue
 
 T = TypeVar("T")
@@ -20,11 +20,11 @@ class ToolSession:
     ctx: ToolContext
     """Pass it to a tool that takes a `ToolContext`."""
     _first: dict[str, SlotValue]
-    _ledger: Ledger
+    _drafts: Drafts
 
     def state(self, slot: Slot[T]) -> T:
         """The slot as a session would have saved it by now."""
-        stored = (self._first | self._ledger.writes()).get(slot.name)
+        stored = (self._first | self._drafts.writes()).get(slot.name)
         return slot.initial() if stored is None else slot.parse(stored.value)
 
     def cancel(self) -> None:
@@ -43,7 +43,7 @@ def tool_session(
 ) -> Iterator[ToolSession]:
     """Inside it, slots and the given resources work as they do in a call. `owner` defaults to `caller`."""
     first = {slot.name: slot.store(value) for slot, value in (state or {}).items()}
-    ledger = Ledger(first, writable=True)
+    drafts = Drafts(first, writable=True)
     ctx = ToolContext(
         session_id=session_id,
         turn_id=1,
@@ -56,10 +56,10 @@ def tool_session(
         idempotency_key=uuid4().hex,
     )
     values = {handle.key: value for handle, value in (resources or {}).items()}
-    token = scope.current.set(scope.Scope(values, ledger))
+    token = scope.current.set(scope.Scope(values, drafts))
     try:
-        yield ToolSession(ctx, first, ledger)
+        yield ToolSession(ctx, first, drafts)
         # A write that a session would refuse fails the test too.
-        ledger.writes()
+        drafts.writes()
     finally:
         scope.current.reset(token)
