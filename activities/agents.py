@@ -32,7 +32,7 @@ def prompt_of(definition: Definition, model: str | None = None, instructions: st
     return prompt.model_copy(update={"model": model or prompt.model, "system": f"{prompt.system}\n\n{GUIDE}"})
 
 
-class Opened:
+class OpenAgent:
     def __init__(self, runtime: Runtime, providers: ProviderFor | None) -> None:
         self.runtime = runtime
         self.users = 0
@@ -73,12 +73,12 @@ class Agents:
     def __init__(self, resources: Mapping[Any, Any] | None, providers: ProviderFor | None) -> None:
         self._resources = resources
         self._providers = providers
-        self._current: Opened | None = None
-        self._retiring: dict[Opened, asyncio.Task[None]] = {}
+        self._current: OpenAgent | None = None
+        self._retiring: dict[OpenAgent, asyncio.Task[None]] = {}
 
     async def open(self, definition: Definition) -> None:
         """Make this the agent that new activities get. If it can't be opened, the one before it stays."""
-        opened = Opened(Runtime(definition, resources=self._resources), self._providers)
+        opened = OpenAgent(Runtime(definition, resources=self._resources), self._providers)
         async with opened.stack:
             await opened.stack.enter_async_context(opened.runtime)
             for member in definition.family():
@@ -99,7 +99,7 @@ class Agents:
         self._current = None
 
     @contextmanager
-    def use(self) -> Iterator[Opened]:
+    def use(self) -> Iterator[OpenAgent]:
         opened = self._current
         assert opened
         opened.users += 1

@@ -16,7 +16,8 @@ from pydantic_core import to_json
 from freewheel.log import events as e
 from freewheel.log import jobs
 from freewheel.log import outcomes as o
-from freewheel.log.standing import OpenCall, Standing
+from freewheel.log.open import OpenCall
+from freewheel.log.standing import Standing
 from freewheel.log.values import Stored, Timer
 from freewheel.workflows import requests, subagents
 from freewheel.workflows.finish import fail, finish
@@ -45,7 +46,9 @@ def advance(ledger: Ledger) -> bool:
             break
         if call.status == "delegated" and subagents.time_out(ledger, call):
             return True
-        if call.status == "ready" and not ledger.standing.edits and ledger.is_due(call.due):
+        # A late outcome can make a call ready while the verdict on its last attempt is still running.
+        is_free = call.status == "ready" and call.id not in ledger.running
+        if is_free and not ledger.standing.edits and ledger.is_due(call.due):
             if call.child:
                 subagents.resume(ledger, call)
             else:
@@ -82,7 +85,9 @@ def complete(ledger: Ledger, job: jobs.Attempt, outcome: o.Outcome | None) -> No
 
 
 def settle(ledger: Ledger, call: OpenCall, outcome: o.Outcome) -> None:
-    live = call.status == "running"
+    live, turn = call.status == "running", ledger.standing.turn
+    if isinstance(outcome, o.Delegate) and turn and turn.gated:
+        outcome = o.Held()
     match outcome:
         case o.Returned():
             _commit(ledger, call, outcome)

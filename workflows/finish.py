@@ -3,7 +3,7 @@
 from typing import Any
 
 from freewheel.log.events import CallFinished
-from freewheel.log.standing import OpenCall
+from freewheel.log.open import OpenCall
 from freewheel.log.values import Stored
 from freewheel.workflows.ledger import Ledger
 

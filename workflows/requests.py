@@ -9,8 +9,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from freewheel.log import events as e
+from freewheel.log.open import OpenCall
 from freewheel.log.outcomes import SUMMARY_CHARACTERS, Ask, Gated
-from freewheel.log.standing import OpenCall
 from freewheel.log.values import Caller, Request, Stored
 from freewheel.workflows.finish import fail, finish
 from freewheel.workflows.ledger import Ledger

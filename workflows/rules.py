@@ -13,21 +13,17 @@ from freewheel.log import events as e
 from freewheel.log import jobs
 from freewheel.log.outcomes import Overran, load_outcome
 from freewheel.log.values import Stored
-from freewheel.workflows import calls, intake, requests, subagents, turns
+from freewheel.workflows import calls, edits, hooks, intake, requests, subagents, turns
 from freewheel.workflows.finish import fail
-from freewheel.workflows.ledger import Ledger, Run, backoff
-
-SLOT = "slot"
-HOOK_ATTEMPTS = 24
-"""With waits that double up to 15 minutes, about three hours."""
+from freewheel.workflows.ledger import Ledger, Run
 
 
 def advance(ledger: Ledger) -> None:
     ledger.alarm = None
     while _pass_deadlines(ledger) or turns.advance(ledger):
         pass
-    _check_edit(ledger)
-    _deliver_hooks(ledger)
+    edits.advance(ledger)
+    hooks.advance(ledger)
 
 
 def complete(ledger: Ledger, key: str, result: bytes | None) -> None:
@@ -43,9 +39,9 @@ def complete(ledger: Ledger, key: str, result: bytes | None) -> None:
                 ledger, job, load_outcome(result) if result else Overran() if command.local else None
             )
         case jobs.CheckSlot() if result:
-            _apply_edit(ledger, jobs.CheckedSlot.model_validate_json(result))
+            edits.complete(ledger, jobs.CheckedSlot.model_validate_json(result))
         case jobs.RunHook():
-            _record_hook(ledger, job, result)
+            hooks.complete(ledger, job, result)
 
 
 def abandon(ledger: Ledger) -> None:
@@ -108,62 +104,3 @@ def _model_result(result: bytes | None) -> jobs.ModelResult:
         return jobs.ModelResult(
             failure=jobs.Failure(fault="fatal", error="The model's reply couldn't be read.")
         )
-
-
-def _check_edit(ledger: Ledger) -> None:
-    """A slot is set between tools, so that neither write undoes the other."""
-    standing = ledger.standing
-    if not standing.edits or SLOT in ledger.running or ledger.draining:
-        return
-    if all(call.status != "running" for call in standing.calls.values()):
-        edit = standing.edits[0]
-        job = jobs.CheckSlot(agent=standing.agent, slot=edit.slot, value=edit.value)
-        ledger.start(SLOT, Run(job, f"set {edit.slot}"[:120], insist=True))
-
-
-def _apply_edit(ledger: Ledger, checked: jobs.CheckedSlot) -> None:
-    edit = ledger.standing.edits[0]
-    if checked.value:
-        ledger.record(e.StateChanged(slot=edit.slot, value=checked.value, input_id=edit.input_id, by=edit.by))
-    else:
-        code, reason = checked.refusal or ("invalid", "")
-        ledger.record(
-            e.InputRejected(
-                action="set_state",
-                code=code,
-                reason=reason,
-                edit=edit.seq,
-                input_id=edit.input_id,
-                by=edit.by,
-            )
-        )
-
-
-def _deliver_hooks(ledger: Ledger) -> None:
-    """Each hook hears of events one at a time, in order."""
-    standing = ledger.standing
-    for hook, owed in standing.backlogs.items():
-        if f"hook:{hook}" not in ledger.running and ledger.is_due(owed.due) and not ledger.draining:
-            job = jobs.RunHook(
-                seq=standing.seq,
-                at=ledger.last_at,
-                hook=hook,
-                occasions=standing.profile.hooks.get(hook, []),
-                first=owed.first,
-                last=owed.last,
-                attempt=owed.attempt + 1,
-                owner=standing.owner,
-            )
-            ledger.start(f"hook:{hook}", Run(job, f"hook {hook}", timeout=120))
-
-
-def _record_hook(ledger: Ledger, job: jobs.RunHook, result: bytes | None) -> None:
-    ran = (
-        jobs.HookResult.model_validate_json(result)
-        if result
-        else jobs.HookResult(error="Its worker stopped.")
-    )
-    # Only the hook's own failure gives an event up. An outage of ours never does.
-    settled = ran.event is not None and (ran.error is None or job.attempt >= HOOK_ATTEMPTS)
-    again = None if settled else ledger.after(backoff(job.attempt, 900))
-    ledger.record(e.HookRan(hook=job.hook, event=ran.event, error=ran.error, retry_at=again))

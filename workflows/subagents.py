@@ -9,8 +9,8 @@ from datetime import timedelta
 from freewheel.log import events as e
 from freewheel.log import inputs
 from freewheel.log.jobs import Start
+from freewheel.log.open import OpenCall
 from freewheel.log.outcomes import Delegate
-from freewheel.log.standing import OpenCall
 from freewheel.log.values import Parent, Stored
 from freewheel.workflows import requests
 from freewheel.workflows.finish import fail, finish
@@ -23,10 +23,6 @@ SILENCE = timedelta(hours=2)
 def start(ledger: Ledger, call: OpenCall, wish: Delegate) -> None:
     standing, limits = ledger.standing, ledger.standing.profile.limits
     assert standing.turn
-    if standing.turn.gated:
-        return fail(
-            ledger, call, "Not run: an earlier call waits for approval. Call again once that is decided."
-        )
     if not wish.task.strip() or len(wish.task.encode()) > inputs.MAX_TEXT_BYTES:
         return fail(ledger, call, f"The task must have between 1 and {inputs.MAX_TEXT_BYTES:,} bytes.")
     today = standing.spent_on(ledger.now.date())

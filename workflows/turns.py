@@ -13,7 +13,8 @@ from zoneinfo import ZoneInfo
 
 from freewheel.log import events as e
 from freewheel.log import jobs
-from freewheel.log.standing import UNFINISHED, OpenTurn, Pending, Standing
+from freewheel.log.open import OpenTurn, Pending
+from freewheel.log.standing import UNFINISHED, Standing
 from freewheel.log.values import Caller, Plan, estimate_tokens
 from freewheel.workflows import calls, subagents
 from freewheel.workflows.finish import fail

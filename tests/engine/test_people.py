@@ -347,10 +347,10 @@ async def test_a_hook_that_is_behind_catches_up_in_order_across_roll_overs(desk)
         from freewheel import hook
         from ..lib.desk import HERE, trace
 
-        @hook("reply")
+        @hook("session.started", "reply")
         def mail(event, ctx):
             assert (HERE / "gate-mail").exists()
-            trace("mail", event.text)
+            trace("mail", getattr(event, "text", event.type))
     """
     await desk.start({"hooks/mail.py": hook}, roll_at=30)
     session = desk.session()
@@ -360,8 +360,27 @@ async def test_a_hook_that_is_behind_catches_up_in_order_across_roll_overs(desk)
 
     desk.open_gate("mail")
 
-    await until(lambda: len(desk.traced("mail")) >= 6)
-    assert desk.traced("mail") == [[text] for text in "abcdef"]
+    await until(lambda: len(desk.traced("mail")) >= 7)
+    assert desk.traced("mail") == [[text] for text in ("session.started", *"abcdef")]
+
+
+async def test_a_terminated_run_leaves_the_queue_once_a_later_run_has_met_its_need(desk):
+    async def queued():
+        return [info.id async for info in desk.client.sessions(needs=["handoff"])]
+
+    await desk.start()
+    session = desk.session(CUSTOMER)
+    await session.start()
+    await session.take_over(caller=STAFF)
+    await until(queued)
+    await desk.client.temporal.get_workflow_handle(session.id).terminate()
+
+    await session.hand_back(caller=STAFF)
+
+    async def is_empty():
+        return not await queued()
+
+    await until(is_empty)
 
 
 @pytest.mark.parametrize("indexed", [True, False])

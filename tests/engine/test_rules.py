@@ -26,7 +26,7 @@ from freewheel.log.values import FORMAT, Limits, Plan, Profile, Prompt, Request,
 from freewheel.providers import Completion
 from freewheel.testing.prefixes import check_signatures, sign
 from freewheel.testing.rules import check_request
-from freewheel.workflows import intake, rules
+from freewheel.workflows import hooks, intake, rules
 from freewheel.workflows.ledger import Ledger, Run
 from tests.engine.conftest import CUSTOMER, STAFF
 
@@ -350,9 +350,31 @@ def test_only_its_own_failure_makes_a_hook_give_an_event_up():
         rules.complete(ledger, "hook:mail", result)
         return ledger.book.events[-1]
 
-    assert all(attempt(None).retry_at for _ in range(rules.HOOK_ATTEMPTS + 1))
+    assert all(attempt(None).retry_at for _ in range(hooks.ATTEMPTS + 1))
     last = attempt(b'{"event": 2, "error": "OSError"}')
     assert (last.event, last.retry_at, ledger.standing.backlogs) == (2, None, {})
+
+
+def test_a_late_outcome_starts_no_attempt_beside_the_verdict_on_the_last():
+    ledger = Ledger("session", now=START)
+    intake.accept(ledger, i.Message(text="Charge me"))
+    rules.advance(ledger)
+    block = {"type": "tool_use", "id": "toolu_1", "name": "charge", "input": {}}
+    reply = jobs.Reply(blocks=[block], stop="tool_use", model="m", request="r", plans=[Plan()], usage=Usage())
+    rules.complete(ledger, *ledger.running, jobs.ModelResult(reply=reply).model_dump_json().encode())
+    rules.advance(ledger)
+    [call_id] = ledger.running
+    rules.complete(ledger, call_id, None)
+
+    busy = o.Raised(error="Busy.", retryable=True)
+    intake.accept(ledger, i.LateOutcome(call_id=call_id, attempt=1, outcome=busy))
+    ledger.now = ledger.rung = START + timedelta(hours=1)
+    rules.advance(ledger)
+    assert isinstance(ledger.running[call_id].job, jobs.Verdict)
+
+    rules.complete(ledger, call_id, o.Lost(reason="Stopped.").model_dump_json().encode())
+    rules.advance(ledger)
+    assert ledger.running[call_id].job.attempt == 2
 
 
 def test_a_session_of_a_newer_format_is_refused_rather_than_misread():

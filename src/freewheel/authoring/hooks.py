@@ -36,6 +36,8 @@ def hook(*occasions: str) -> Callable[[HookFunction], Hook]:
     for occasion in occasions:
         if occasion == "hook.ran":
             raise AgentError("A hook can't run on hook.ran: it would set itself off for ever.")
+        if occasion == "session.forked":
+            raise AgentError("A hook can't run on session.forked: a fork runs no hooks.")
         if occasion not in known:
             raise AgentError(f"A hook can't run on {occasion!r}. {suggest(occasion, known)}")
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 
-from freewheel.client.remote import Remote
+from freewheel.client.remote import Remote, unless_missing
 from freewheel.errors import StoreError
 from freewheel.log import wire
 from freewheel.log.inputs import Need
@@ -89,7 +89,9 @@ async def list_sessions(
     async for execution in remote.temporal.list_workflows(" AND ".join(terms)):
         if execution.id not in seen:
             seen.add(execution.id)
-            if wanted(info := info_of(execution, await wire.card_of(execution))):
+            info = info_of(execution, await wire.card_of(execution))
+            # A terminated run keeps its needs, which a later run may have met.
+            if wanted(info) and (info.running or not needs or await _is_latest(remote, info)):
                 yield info
     if store and owner and not needs and ended is not False:
         # Those that Temporal has deleted, or has yet to index.
@@ -100,3 +102,9 @@ async def list_sessions(
                 and wanted(kept)
             ):
                 yield kept
+
+
+async def _is_latest(remote: Remote, info: SessionInfo) -> bool:
+    with unless_missing():
+        return (await remote.temporal.get_workflow_handle(info.id).describe()).run_id == info.run_id
+    return False

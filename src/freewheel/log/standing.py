@@ -6,7 +6,6 @@ It is the one value that crosses a roll-over, so it holds what is still open and
 import base64
 import hashlib
 from datetime import date, datetime
-from typing import Any, Literal
 
 from pydantic import Field, field_validator
 from pydantic_core import to_json
@@ -14,17 +13,16 @@ from pydantic_core import to_json
 from freewheel.errors import StoreError
 from freewheel.log import events as e
 from freewheel.log.inputs import GENERATED, Need
+from freewheel.log.open import Backlog, OpenCall, OpenTurn, Pending
 from freewheel.log.values import (
     FORMAT,
     Caller,
     Parent,
-    Plan,
     Profile,
     Record,
     Request,
     SlotValue,
     Timer,
-    Usage,
     estimate_tokens,
     shown_bytes,
 )
@@ -35,81 +33,6 @@ CUSTOMER, STAFF = 1, 2
 MAX_UNKNOWN = 100
 ATTACHMENT_BYTES = 8_000
 """What an attachment is taken to weigh in the context, until the model has counted it."""
-
-
-class Pending(Record):
-    """An event that the model has yet to see."""
-
-    size: int
-    wake: bool = True
-    message: bool = False
-    queue: bool = False
-    caller: Caller | None = None
-    """The owner, if there is none."""
-
-
-class OpenTurn(Record):
-    number: int
-    seq: int
-    at: datetime | None = None
-    caller: Caller | None = None
-    wants_model: bool = False
-    step: int | None = None
-    """The step in flight."""
-    steps: int = 0
-    usage: Usage = Field(default_factory=Usage)
-    text: str = ""
-    stop: str = ""
-    """Why the last step stopped."""
-    unfinished: int = 0
-    """Steps in a row that were paused or cut short."""
-    faults: list[str] = []
-    """Since the last step that completed."""
-    retry_at: datetime | None = None
-    too_long: bool = False
-    gated: bool = False
-    """A call of the last step waits for approval, so the writes after it don't run."""
-    asked: list[str] = []
-    """The requests that this turn opened or met again."""
-
-
-class OpenCall(Record):
-    id: str
-    name: str
-    input: Any = None
-    plan: Plan
-    caller: Caller | None = None
-    requested_at: datetime
-    status: Literal["ready", "running", "waiting", "delegated", "straggling", "unknown"] = "ready"
-    """A call straggles when its turn was cancelled, and it may still change the world."""
-    attempt: int = 0
-    failures: int = 0
-    started: int = 0
-    due: datetime | None = None
-    """When a ready call may start; when a delegated one started."""
-    answered: bool = False
-    """The model has had a result for it."""
-    approved: str | None = None
-    """The summary that a person approved."""
-    child: str | None = None
-    child_request: str | None = None
-    decided: e.RequestClosed | None = None
-    """A decision that the subagent has yet to hear."""
-
-    def key(self, session_id: str) -> str:
-        """The same for each attempt. The time sets it apart from a call in an erased session of the same id."""
-        return hashlib.sha256(
-            f"{session_id}\n{self.id}\n{self.requested_at.isoformat()}".encode()
-        ).hexdigest()[:32]
-
-
-class Backlog(Record):
-    """The stretch of the log in which a hook has events to run on. It stays this small however far behind that is."""
-
-    first: int
-    last: int
-    attempt: int = 0
-    due: datetime | None = None
 
 
 class Standing(Record):
@@ -397,6 +320,8 @@ class Standing(Record):
 
     def _owe_hooks(self, event: e.Event) -> None:
         for hook, occasions in self.profile.hooks.items():
+            if event.seq == 2 and "session.started" in occasions:  # The hooks weren't known until now.
+                self.backlogs[hook] = Backlog(first=1, last=1)
             if e.is_among(event, occasions):
                 self.backlogs.setdefault(hook, Backlog(first=event.seq, last=event.seq)).last = event.seq
 
