@@ -225,6 +225,9 @@ BAD_FILES = {
     "not of a session": lambda: b'{"events": [{"eventId": "1"}]}',
     "has format 99": lambda: b'{"freewheel_export": 99}',
     "changed since it was exported": lambda: gzip.decompress(TOOLS.read_bytes()).replace(b"bleed", b"BLEED"),
+    "keys reordered": lambda: json.dumps(
+        json.loads(gzip.decompress(TOOLS.read_bytes())), sort_keys=True
+    ).encode(),
     "more than any export": lambda: gzip.compress(b" " * 3_000_000),
 }
 

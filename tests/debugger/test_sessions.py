@@ -6,12 +6,23 @@ import stat
 
 from freewheel.client import link
 from freewheel.debugger import capture, read_file, read_session, replay
+from freewheel.errors import StoreError
 from freewheel.log.book import RESIDENT
+from freewheel.store import SessionStore
 from freewheel.testing import Failure, call, thinking
 from freewheel.workflows.ledger import Ledger
 from tests.compatibility import story
 from tests.compatibility.record import KEY
 from tests.conftest import log_of, until
+
+INLINE = """
+    from freewheel import tool
+
+    @tool(effect="read", inline=True)
+    async def price():
+        "The price."
+        return 45
+"""
 
 
 async def are_listed(world, count):
@@ -51,6 +62,23 @@ async def test_a_replay_runs_nothing_and_leaves_the_worker_beside_it_alone(world
     assert await replay(await read_session(world.client, session.id, runs=True)) == []
     assert RESIDENT[run_id] is book
     assert (len(world.model.requests), (world.directory / "ran").read_text()) == (2, "x")
+
+
+async def test_a_session_that_opened_only_at_the_second_try_replays(world, monkeypatch):
+    claim, failures = SessionStore.claim_manifest, [StoreError("The store is away.")]
+
+    async def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        return await claim(*arguments)
+
+    await world.start({"tools/price.py": INLINE})
+    monkeypatch.setattr(SessionStore, "claim_manifest", flaky)
+    session = world.session()
+    world.model.script(call("price"), "45.")
+    await session.ask("A bleed?")
+    assert not failures
+    assert await replay(await read_session(world.client, session.id, runs=True)) == []
 
 
 async def test_a_session_replays_exactly_at_any_moment_of_a_busy_turn(world):

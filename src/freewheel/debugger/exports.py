@@ -120,7 +120,13 @@ def _from_export(document: dict[str, Any], path: Path) -> Recording:
         raise RecordingError(
             f"{path} has format {version}, and this Freewheel reads up to {FORMAT}. Upgrade Freewheel."
         )
-    if document.get("sha256") != _digest(document.get("session")):
+    session = document.get("session")
+    if isinstance(session, dict) and "id" in session and next(iter(session)) != "id":
+        raise RecordingError(
+            f"{path} has had its keys reordered, as `jq -S` does. Their order is part of what the model was "
+            "sent, so use the file as it was exported."
+        )
+    if document.get("sha256") != _digest(session):
         raise _damaged(path, "it has been changed since it was exported")
     try:
         return _unpacked(_Export.model_validate(document).session)

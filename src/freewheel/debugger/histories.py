@@ -1,6 +1,6 @@
 """Temporal's histories: what the debugger needs to know of their shape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload, SearchAttributes
@@ -24,9 +24,18 @@ def carried(run: History) -> jobs.Carry | None:
     """What a run took over: from the run before it, or from the store by way of its first activity."""
     if start_of(run).continued_execution_run_id:
         return jobs.Start.model_validate_json(start_of(run).input.payloads[0].data).carry
-    markers = (event.marker_recorded_event_attributes.details for event in run.events)
-    result = next((details["result"].payloads for details in markers if "result" in details), None)
-    return jobs.Opened.model_validate_json(result[0].data).resumed if result else None
+    opened = _opened(run)
+    return jobs.Opened.model_validate_json(opened[0].data).resumed if opened else None
+
+
+def _opened(run: History) -> Sequence[Payload]:
+    """A run opens by a local activity, and if that fails, by a remote one. Nothing else starts until then."""
+    for event in run.events:
+        if "result" in (details := event.marker_recorded_event_attributes.details):
+            return details["result"].payloads
+        if event.event_type == EventType.EVENT_TYPE_ACTIVITY_TASK_COMPLETED:
+            return event.activity_task_completed_event_attributes.result.payloads
+    return []
 
 
 def first_malformed(run: History) -> int | None:
