@@ -108,9 +108,11 @@ async def test_staff_preload_state_and_record_an_unknown_outcome(cli, idle, tick
 
     idle.model.script(call("wire", cents=500), "I can't tell.", "It went through.")
     await cli("send", ticket, "Pay", "--as", "ann", "--wait")
-    assert "--last 0 shows its input" in (await cli("sessions", "show", ticket, "--last", 1)).out
-    conversation = (await cli("sessions", "show", ticket)).out
-    assert 'whether wire took effect: {"cents": 500}' in conversation
+    for last in (1, 0):
+        conversation = (await cli("sessions", "show", ticket, "--last", last)).out
+        assert 'whether wire took effect: {"cents": 500}' in conversation
+        (unknown,) = (await cli("sessions", "show", ticket, "--last", last, "--json")).json["unknown"]
+        assert (unknown["name"], unknown["input"]) == ("wire", {"cents": 500})
     resolve = offered(conversation, "resolve")
     await cli(*resolve[:-1], '{"reference": 77}')
     shown = (await cli("sessions", "show", ticket, "--json")).json

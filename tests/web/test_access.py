@@ -33,7 +33,7 @@ BODIES = {
     "notify": {"name": "done"},
     "reply": {"text": "Hi"},
     "add_note": {"text": "Hi"},
-    "resolve": {},
+    "resolve": {"output": "Done"},
     "erase": {"session": "none"},
     "set_state": {"value": []},
 }

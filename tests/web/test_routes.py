@@ -92,7 +92,15 @@ async def test_staff_take_over_write_and_hand_back(shop, path):
     assert only(await log(shop.ana, path), "staff.replied")[0]["text"] == "Yes, me."
     assert ok(await shop.ana.get(f"{path}/state")) == {"basket": ["lock"]}
     assert "basket" in refusal(await shop.staff.put(f"{path}/state/basket", json={"value": 3}), 422)
-    assert "unknown" in refusal(await shop.staff.post(f"{path}/calls/c1/resolve", json={}), 404)
+
+
+async def test_resolving_a_call_must_say_whether_it_took_effect(shop, path):
+    ok(await shop.ana.put(path))
+    url = f"{path}/calls/c1/resolve"
+    for body in ({}, {"error": None}, {"output": 7, "error": "No"}):
+        assert "either output" in refusal(await shop.staff.post(url, json=body), 422)
+    for body in ({"output": None}, {"error": "No"}):
+        assert "unknown" in refusal(await shop.staff.post(url, json=body), 404)
 
 
 async def test_an_outside_event_wakes_the_model(shop, path):

@@ -1,6 +1,7 @@
 """`freewheel sessions show`, `state` and `events`."""
 
 from collections.abc import Iterator
+from json import dumps
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter, validators
@@ -36,9 +37,9 @@ async def show(session: SessionId, *, last: Count = 2000, detail: bool = False, 
         standing = await handle.standing()
         after = max(standing.seq - last, 0) if last else 0
         timeline = await read_timeline(handle, after)
-        items = timeline.items
+        items, unknown = timeline.items, await _unknown(handle, standing, timeline)
         if json:
-            summary = _summary(standing)
+            summary = _summary(standing, unknown)
             return print_json(
                 {"id": session, **summary, "after": after, "items": await _plain(client, handle, items)}
             )
@@ -52,7 +53,7 @@ async def show(session: SessionId, *, last: Count = 2000, detail: bool = False, 
                 await _fetch_output(handle, item)
             if drawn := await draw_nested(client, item, detail=detail):
                 console.print(drawn)
-        for waiting, commands in _open_matters(session, standing, timeline):
+        for waiting, commands in _open_matters(session, standing, unknown):
             console.print()
             console.print(waiting)
             for each in commands:
@@ -104,7 +105,7 @@ def _heading(session_id: str, standing: "Standing") -> "RenderableType":
 
 
 def _open_matters(
-    session_id: str, standing: "Standing", timeline: "Timeline"
+    session_id: str, standing: "Standing", unknown: list[dict[str, Any]]
 ) -> Iterator[tuple["RenderableType", list[str]]]:
     """Each with the commands that settle it."""
 
@@ -116,16 +117,13 @@ def _open_matters(
             yield draw_request(request), [command("show", standing.parent.session_id)]
         else:
             yield draw_request(request), commands_for(request, session_id)
-    for call in standing.calls.values():
-        if call.status == "unknown":
-            ways = (("--output", "JSON"), ("--error", "TEXT"))
-            # The standing doesn't keep a finished call's input.
-            seen = timeline.calls.get(call.id)
-            given = brief(seen.input) if seen and seen.input is not None else "--last 0 shows its input."
-            yield (
-                matter(f"It is unknown whether {call.name} took effect: {given}"),
-                [command("resolve", session_id, call.id, options=way) for way in ways],
-            )
+    for call in unknown:
+        ways = (("--output", "JSON"), ("--error", "TEXT"))
+        given = dumps(call["input"], ensure_ascii=False)
+        yield (
+            matter(f"It is unknown whether {call['name']} took effect: {given}"),
+            [command("resolve", session_id, call["id"], options=way) for way in ways],
+        )
     if takeover := standing.takeover:
         text = f"{takeover.by.id} holds the session." if takeover.by else "It was handed off to a person."
         yield (
@@ -140,14 +138,25 @@ def _open_matters(
         yield line("To carry on:", style="dim"), [command("reopen", session_id)]
 
 
-def _summary(standing: "Standing") -> dict[str, Any]:
-    unknown = [call for call in standing.calls.values() if call.status == "unknown"]
+async def _unknown(session: "Session", standing: "Standing", timeline: "Timeline") -> list[dict[str, Any]]:
+    """The calls whose outcome is unknown, with the inputs that staff need in order to find out."""
+    calls = [call for call in standing.calls.values() if call.status == "unknown"]
+    # The standing doesn't keep a finished call's input, and the timeline may begin after it.
+    inputs = {call.id: call.input for call in timeline.calls.values()}
+    if any(inputs.get(call.id) is None for call in calls):
+        inputs = {
+            event.call_id: event.input async for event in session.events() if event.type == "call.requested"
+        }
+    return [{"id": call.id, "name": call.name, "input": inputs[call.id]} for call in calls]
+
+
+def _summary(standing: "Standing", unknown: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         **standing.model_dump(include={"owner", "parent", "ended", "takeover", "seq", "turns", "tokens"}),
         "needs": standing.needs,
         "requests": list(standing.requests.values()),
         "timers": list(standing.timers.values()),
-        "unknown": [call.model_dump(include={"id", "name"}) for call in unknown],
+        "unknown": unknown,
     }
 
 
