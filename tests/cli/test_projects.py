@@ -59,6 +59,12 @@ async def test_info_names_a_broken_file(cli, shop):
     assert "agent/tools/broken.py:2" in (await cli("info", "--agent", shop / "agent", status=1)).err
 
 
+async def test_info_names_a_model_that_no_provider_takes(cli, tmp_path):
+    await cli("init", "--template", "minimal")
+    (tmp_path / "agent/agent.py").write_text('from freewheel import Agent\nagent = Agent(model="gpt-5")')
+    assert "agent.py: The model 'gpt-5' doesn't name a provider" in (await cli("info", status=1)).err
+
+
 def test_short_commands_leave_the_heavy_libraries_alone(shop):
     def imported(*arguments):
         command = [sys.executable, "-X", "importtime", "-m", "freewheel", *arguments]

@@ -22,11 +22,12 @@ def test_no_sdk_is_imported_until_it_is_needed():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "freewheel.providers.openai")
-    monkeypatch.setitem(sys.modules, "openai", None)
-    with pytest.raises(AgentError, match='"openai" extra'):
-        provider_for("openai:gpt-5")
+@pytest.mark.parametrize(("name", "remedy"), [("openai", '"openai" extra'), ("anthropic", "Freewheel again")])
+def test_a_missing_sdk_gets_its_remedy(monkeypatch, name, remedy):
+    monkeypatch.delitem(sys.modules, f"freewheel.providers.{name}", raising=False)
+    monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(AgentError, match=remedy):
+        provider_for(f"{name}:model")
 
 
 @only("openai")

@@ -138,3 +138,13 @@ def test_server_tools_are_refused_by_name_elsewhere(model):
 def test_two_tools_of_one_name_are_refused():
     with pytest.raises(AgentError, match="quote"):
         provider_for("claude-sonnet-5-6").check(Prompt(model="claude-sonnet-5-6", tools=[QUOTE, QUOTE]))
+
+
+def test_more_tools_than_openai_takes_are_refused_but_not_for_another_server(monkeypatch):
+    model, tools = "openai:gpt-5", [QUOTE.model_copy(update={"name": f"tool_{n}"}) for n in range(129)]
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    provider_for(model).check(Prompt(model=model, tools=tools[:128]))
+    with pytest.raises(AgentError, match="at most 128 tools, and would be given 129"):
+        provider_for(model).check(Prompt(model=model, tools=tools))
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:11434/v1")
+    provider_for(model).check(Prompt(model=model, tools=tools))

@@ -30,6 +30,7 @@ async def info(*, agent: AgentDir = AGENT, connect: bool = False, json: Json = F
     logs.configure("warning", messages=True)
     with prints_aside(json):
         definition = load_agent(agent)
+        _check_models(definition)
         if connect:
             from freewheel.authoring.runtime import Runtime
 
@@ -41,6 +42,14 @@ async def info(*, agent: AgentDir = AGENT, connect: bool = False, json: Json = F
         print_json(facts)
     else:
         print_text("\n".join(_lines(facts)))
+
+
+def _check_models(definition: "Definition") -> None:
+    from freewheel.providers import provider_name
+
+    for member in definition.family():
+        with member.package.blame(member.directory / "agent.py"):
+            provider_name(member.model)
 
 
 def _facts(definition: "Definition") -> dict[str, Any]:

@@ -30,13 +30,18 @@ _CLASSES = {"anthropic": "Anthropic", "openai": "OpenAI", "gemini": "Gemini"}
 
 def provider_for(model: str) -> Provider:
     """A new provider for `"claude-…"`, `"anthropic:…"`, `"openai:…"` or `"gemini:…"`. It needs no key yet."""
+    return _load(provider_name(model))(model)
+
+
+def provider_name(model: str) -> str:
+    """Which provider takes a model's name. This imports no SDK."""
     prefix, _, name = ("anthropic", "", model) if model.startswith("claude-") else model.partition(":")
     if prefix not in _CLASSES or not name.strip():
         raise AgentError(
             f"The model {model!r} doesn't name a provider and a model. "
             'Write "claude-sonnet-5-6", "anthropic:NAME", "openai:NAME" or "gemini:NAME".'
         )
-    return _load(prefix)(model)
+    return prefix
 
 
 def _load(prefix: str) -> type[Provider]:
@@ -44,9 +49,13 @@ def _load(prefix: str) -> type[Provider]:
     try:
         module = import_module(f"{__name__}.{prefix}")
     except ModuleNotFoundError as error:
+        remedy = (
+            "Freewheel depends on it, so install Freewheel again."
+            if prefix == "anthropic"
+            else f'Install Freewheel with its "{prefix}" extra: in a checkout, pip install ".[{prefix}]".'
+        )
         raise AgentError(
-            f"{_CLASSES[prefix]} models need the package {error.name}, which isn't installed. "
-            f'Install Freewheel with its "{prefix}" extra: in a checkout, pip install ".[{prefix}]".'
+            f"{_CLASSES[prefix]} models need the package {error.name}, which isn't installed. {remedy}"
         ) from error
     provider: type[Provider] = getattr(module, _CLASSES[prefix])
     return provider

@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 import openai
 
-from freewheel.errors import FreewheelError
+from freewheel.errors import AgentError, FreewheelError
 from freewheel.log.values import Message, Prompt
 from freewheel.providers import openai_chat, openai_responses
 from freewheel.providers.draft import Draft
@@ -20,6 +20,8 @@ _NEEDS_RESPONSES = re.compile(
     r"responses/|gpt-(5\.([4-9]|\d\d)|[6-9]|[12]\d)(\.\d+)?(-|$)|(gpt-5|o\d).*-(pro|codex)\b"
 )
 """From GPT-5.4 on, Chat Completions refuses tools to a model that reasons. It never served the other two kinds."""
+
+MAX_CHAT_TOOLS = 128
 
 
 class OpenAI(Provider):
@@ -36,6 +38,17 @@ class OpenAI(Provider):
         # By the name alone, which a session records, so that its requests can be rebuilt anywhere.
         needs_responses = _NEEDS_RESPONSES.match(self.model.removeprefix("openai:"))
         self._api = openai_responses if needs_responses else openai_chat
+
+    def check(self, prompt: Prompt) -> None:
+        super().check(prompt)
+        address = str(self._client.base_url) if self._client else os.environ.get("OPENAI_BASE_URL")
+        # Other servers that speak this API have limits of their own, or none.
+        at_openai = not address or "api.openai.com" in address
+        if at_openai and self._api is openai_chat and len(prompt.tools) > MAX_CHAT_TOOLS:
+            raise AgentError(
+                f"{prompt.model} takes at most {MAX_CHAT_TOOLS} tools, and would be given {len(prompt.tools)}. "
+                "Move some to a subagent, or take fewer from MCP servers."
+            )
 
     def _model_id(self, prompt: Prompt) -> str:
         return re.sub(r"^(responses|chat)/", "", super()._model_id(prompt))
