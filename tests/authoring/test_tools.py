@@ -5,6 +5,7 @@ from typing import Annotated
 
 import jsonschema
 import pytest
+import structlog
 from pydantic import BaseModel, Field
 from structlog.testing import capture_logs
 
@@ -138,7 +139,7 @@ async def test_the_model_learns_only_an_exceptions_type(start, call, keyword, er
         outcome = await runtime.run(call("t"))
     name = "RuntimeError" if (keyword, error) == ("async def", "StopIteration") else error.rpartition(".")[2]
     assert outcome == Raised(error=f"The tool raised {name}.")
-    assert (logs[0]["call_id"], type(logs[0]["exc_info"]).__name__) == ("c3", name)
+    assert (logs[0]["call"], type(logs[0]["exc_info"]).__name__) == ("c3", name)
 
 
 async def test_a_tool_error_chooses_its_message_and_retry(start, call):
@@ -196,3 +197,9 @@ def test_plain_text_in_annotated_describes_the_parameter():
 
     days = lend.json_schema["properties"]["days"]
     assert days == {"type": "integer", "description": "How long", "exclusiveMinimum": 0}
+
+
+def test_a_tools_logger_names_the_call_as_the_workers_does():
+    with tool_session() as session, structlog.testing.capture_logs() as lines:
+        session.ctx.log.info("priced")
+    assert lines[0].keys() - {"event", "log_level"} == {"agent", "session", "turn", "call", "attempt"}

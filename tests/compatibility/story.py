@@ -90,7 +90,13 @@ async def play(world):
     quoted = (await log_of(sessions["tools"], "turn.ended"))[1]
     world.model.script(call("book", day="Sunday"), "That needs approval.")
     sessions["fork"] = await fork(
-        world.client, "tools", quoted.seq, "fork", "Book Sunday", "claude-haiku-5-5", f"Be brief. {LARGE}"
+        world.client,
+        "tools",
+        quoted.seq,
+        "fork",
+        message="Book Sunday",
+        model="claude-haiku-5-5",
+        instructions=f"Be brief. {LARGE}",
     )
     await next_event(sessions["fork"], "turn.ended", quoted.seq)
     await world.restart(roll_at=30)

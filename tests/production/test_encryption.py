@@ -225,7 +225,7 @@ async def test_a_client_with_the_wrong_keys_is_refused_before_it_sends(site, cas
             theirs.send("two"),
             theirs.ask("two"),
             theirs.state(),
-            client.store(),
+            client.check(),
             anext(client.sessions()),
         ):
             with pytest.raises(FreewheelError, match="Give it their FREEWHEEL_ENCRYPTION_KEYS"):

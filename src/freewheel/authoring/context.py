@@ -65,9 +65,9 @@ class ToolContext:
 
         bound = structlog.get_logger("freewheel.agent").bind(
             agent=self.agent_name,
-            session_id=self.session_id,
-            turn_id=self.turn_id,
-            call_id=self.call_id,
+            session=self.session_id,
+            turn=self.turn_id,
+            call=self.call_id,
             attempt=self.attempt,
         )
         return cast("FilteringBoundLogger", bound)

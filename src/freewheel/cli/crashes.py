@@ -17,7 +17,7 @@ def noting_crashes(package: Package) -> Iterator[dict[tuple[str, str], str]]:
 
     def note(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
         if event.get("event") == TOOL_FAILED and isinstance(error := event.get("exc_info"), BaseException):
-            crashes[event["session_id"], event["call_id"]] = package.explain(error)
+            crashes[event["session"], event["call"]] = package.explain(error)
         return event
 
     processors = structlog.get_config()["processors"]

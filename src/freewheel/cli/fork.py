@@ -8,12 +8,12 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from freewheel import debugger
-from freewheel.cli.given import decoded
 from freewheel.cli.options import Json, SessionId
 from freewheel.cli.output import print_aside, print_json, print_text
 from freewheel.cli.reach import connected, readable
 from freewheel.cli.settling import commands_for
 from freewheel.client import Session
+from freewheel.decoding import decoded
 from freewheel.errors import FreewheelError
 from freewheel.log import events as e
 from freewheel.log.standing import Standing
@@ -40,7 +40,9 @@ async def fork(
     text = _read(instructions) if instructions else None
     async with connected() as client:
         await readable(client, session)
-        forked = await debugger.fork(client, session, at, new_id, message, model, text)
+        forked = await debugger.fork(
+            client, session, at, new_id, message=message, model=model, instructions=text
+        )
         if not json:
             print_text(
                 f"Forked {session} as {forked.id}. Tools that change the world wait for approval there."

@@ -92,6 +92,10 @@ class Client:
         """False tells at once what a time-out would tell later. Temporal lists a dead worker for some minutes more."""
         return await self._remote.polls() != []
 
+    async def check(self) -> None:
+        """Raise unless the store and the keys are the workers'. For a service's start: otherwise first use tells."""
+        await (await self.store()).check_keys()
+
     async def store(self) -> Store:
         """The blob store, once it has been checked to be the one that the workers use."""
         return await self._remote.store()

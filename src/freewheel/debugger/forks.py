@@ -36,6 +36,7 @@ async def fork(
     session_id: str,
     at: int,
     new_id: str | None = None,
+    *,
     message: str | None = None,
     model: str | None = None,
     instructions: str | None = None,
