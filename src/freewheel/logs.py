@@ -1,7 +1,6 @@
 """Sets up logging: structlog, with the standard library's loggers routed through it."""
 
 import logging
-import re
 import sys
 import traceback
 from logging.handlers import RotatingFileHandler
@@ -12,6 +11,7 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 
 from freewheel.errors import StoreError, Unavailable
 from freewheel.keys import UnreadableData
+from freewheel.terminal.text import inert
 
 # At their own INFO or DEBUG these print URLs, headers or whole requests.
 _TALKATIVE = (
@@ -25,7 +25,6 @@ _TALKATIVE = (
     "mcp",
     "watchfiles",
 )
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _HANDLER = "freewheel"
 _OUR_WORDS = (StoreError, Unavailable, UnreadableData)
 
@@ -111,14 +110,14 @@ def _open(file: Path) -> logging.Handler:
 def _make_inert(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
     """No value may move the cursor, or start a line that passes for another record."""
     frames = event.pop("exception", None)
-    inert = {
+    safe = {
         _escape(key): value if isinstance(value, int | float | None) else _escape(value)
         for key, value in event.items()
     }
     if frames:
-        inert["exception"] = "\n".join(f"    {_escape(line)}" for line in str(frames).split("\n"))
-    return inert
+        safe["exception"] = "\n".join(f"    {_escape(line)}" for line in str(frames).split("\n"))
+    return safe
 
 
 def _escape(value: object) -> str:
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
+    return inert(str(value)).replace("\n", r"\n").replace("\t", r"\t")

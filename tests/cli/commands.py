@@ -30,7 +30,8 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     monkeypatch.setattr("freewheel.logs.configure", lambda *_, **__: None)  # It would outlive the test.
-    monkeypatch.setattr("freewheel.cli.dev.stop_on_signals", lambda: None)  # Only the main thread can.
+    for module in ("dev", "process"):  # Only the main thread can.
+        monkeypatch.setattr(f"freewheel.cli.{module}.stop_on_signals", lambda: None)
     monkeypatch.setattr(
         "gc.freeze", lambda: None
     )  # Nothing that the tests had made so far would be collected.

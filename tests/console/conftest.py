@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import textwrap
 from contextlib import AsyncExitStack
 
@@ -12,6 +11,7 @@ from playwright.async_api import async_playwright, expect
 
 from freewheel import Caller
 from freewheel.authoring import load_agent
+from freewheel.ports import listen_locally
 from freewheel.serving import serving
 from freewheel.web.app import create_app
 
@@ -108,7 +108,7 @@ class Console:
         host = FastAPI()
         options = {"authenticate": authenticate, "temporal_ui_url": "http://127.0.0.1:8233"}
         host.mount("/help", create_app(self.agent, self.world.client, **options))
-        listener = socket.create_server(("127.0.0.1", self.port))
+        listener = listen_locally(self.port)
         self.port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}/help/console"
         await self._server.enter_async_context(serving(host, listener))

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import uuid
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -11,6 +10,7 @@ import pytest
 
 from freewheel import Caller
 from freewheel.authoring import load_agent
+from freewheel.ports import listen_locally
 from freewheel.serving import serving
 from freewheel.testing import Failure, Reply, StandIn, call, thinking
 from freewheel.web.app import create_app
@@ -92,7 +92,7 @@ def respond(conversation):
 
 @asynccontextmanager
 async def listening(app):
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = listen_locally()
     async with serving(app, listener):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 

@@ -78,13 +78,13 @@ def environment(shop, monkeypatch, tmp_path):
 
 async def test_serve_does_not_start_open_or_on_a_taken_port(shop, environment, monkeypatch):
     with pytest.raises(FreewheelError, match=r"auth\.py is missing"):
-        serve(agent=shop.agent)
+        await serve(agent=shop.agent)
     monkeypatch.delenv("BIKESHOP_JWT_SECRET", raising=False)
     with pytest.raises(FreewheelError, match="BIKESHOP_JWT_SECRET isn't set"):
-        serve(agent=ROOT / "agent")
+        await serve(agent=ROOT / "agent")
     monkeypatch.setenv("BIKESHOP_JWT_SECRET", "s" * 32)
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(FreewheelError, match="--port"):
-        await asyncio.to_thread(serve, agent=ROOT / "agent", port=taken.getsockname()[1])
+        await serve(agent=ROOT / "agent", port=taken.getsockname()[1])
 
 
 async def test_mounted_in_another_app_it_connects_by_itself_and_keeps_to_its_prefix(shop, environment, path):

@@ -15,6 +15,7 @@ from freewheel.authoring.package import Package
 from freewheel.authoring.skills import Skill, markdown_skill
 from freewheel.authoring.tools import Disabled, Tool, check_name
 from freewheel.authoring.values import suggest
+from freewheel.decoding import decoded
 from freewheel.errors import AgentError
 
 T = TypeVar("T")
@@ -46,15 +47,8 @@ def load_agent(path: str | os.PathLike[str]) -> Definition:
         raise
 
 
-def read_text(file: Path) -> str:
-    """A Markdown file, with or without a byte-order mark, and with any line ends."""
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise AgentError("The file isn't UTF-8 text. Save it again with that encoding.") from None
-    if "\0" in text:
-        raise AgentError("The file holds NUL bytes, as UTF-16 does. Save it again as UTF-8.")
-    return text.strip()
+def _markdown(file: Path) -> str:
+    return decoded(file.read_bytes(), "The file").replace("\r", "\n").strip()
 
 
 class _Directory:
@@ -102,7 +96,7 @@ class _Directory:
                 if (self.directory / "agent" / file.name).is_file():
                     raise AgentError(f"No such file. Did you mean the agent in {self.directory / 'agent'}?")
                 raise AgentError("No such file. Every agent needs one: it holds the system prompt.")
-            if not (text := read_text(file)):
+            if not (text := _markdown(file)):
                 raise AgentError("The file is empty. Write the agent's system prompt in it.")
             return text
 
@@ -138,7 +132,7 @@ class _Directory:
                 skills[file.stem] = self._export(file, Skill)
             else:
                 with self.package.blame(file):
-                    skills[file.stem] = markdown_skill(read_text(file))
+                    skills[file.stem] = markdown_skill(_markdown(file))
         return skills
 
     def _tools(

@@ -2,20 +2,15 @@
 
 import asyncio
 import os
-import signal
-import sys
 from contextlib import AsyncExitStack
 from importlib import import_module
-from typing import Annotated
-
-from cyclopts import Parameter, validators
 
 from freewheel.cli.chat.screen import open_screen
-from freewheel.cli.options import AGENT, NOBODY, AgentDir, Who
+from freewheel.cli.options import AGENT, NOBODY, AgentDir, Port, Who
+from freewheel.cli.process import stop_on_signals
 from freewheel.embedded.sharing import embedded_server, make_data_dir
 from freewheel.errors import FreewheelError
 
-Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))]
 YOU = "you"
 
 
@@ -60,13 +55,3 @@ async def dev(
 
         bench = stack.enter_context(Workbench(agent, settings, screen))
         return await bench.run(server, port, session=session, new=new, you=you, named=who != NOBODY)
-
-
-def stop_on_signals() -> None:
-    """Closing the terminal stops the server too."""
-    if sys.platform == "win32":
-        return
-    task = asyncio.current_task()
-    assert task
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())

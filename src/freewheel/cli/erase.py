@@ -2,28 +2,24 @@
 
 import sys
 
-from freewheel.cli.output import print_aside, print_json
+from freewheel.cli.options import Json
+from freewheel.cli.output import print_aside, print_json, print_text
 from freewheel.cli.reach import connected
 from freewheel.errors import FreewheelError
+from freewheel.terminal import brief
 
 SHOWN = 20
 
 
 async def erase(
-    session: str | None = None, /, *, owner: str | None = None, yes: bool = False, json: bool = False
+    session: str | None = None, /, *, owner: str | None = None, yes: bool = False, json: Json = False
 ) -> None:
     """Remove a session, or all of an owner's, from Temporal and the store. It can't be undone.
 
-    Parameters
-    ----------
-    session
-        The session's id. Its subagents' sessions go with it; its forks stay, and are listed.
-    owner
-        Erase all of this owner's sessions instead, with their forks.
-    yes
-        Don't ask first.
-    json
-        Print what was erased as JSON.
+    Args:
+        session: The session's id. Its subagents' sessions go with it; its forks stay, and are listed.
+        owner: Erase all of this owner's sessions instead, with their forks.
+        yes: Don't ask first.
     """
     if (session is None) == (owner is None):
         raise FreewheelError("Give either a session's id or --owner.")
@@ -36,11 +32,11 @@ async def erase(
     if json:
         print_json(erasure)
     elif not erasure.sessions:
-        print(f"The owner {owner!r} has no sessions on the task queue {client.settings.task_queue}.")
+        print_text(f"The owner {owner!r} has no sessions on the task queue {client.settings.task_queue}.")
     else:
-        print(f"Erased {_listed(erasure.sessions)}\nNeither Temporal nor the store has any of it now.")
+        print_text(f"Erased {_listed(erasure.sessions)}\nNeither Temporal nor the store has any of it now.")
         if forks := erasure.forks:
-            print(f"Forks remain, each with a copy of the conversation, in {_listed(forks, len(forks))}")
+            print_text(f"Forks remain, each with a copy of the conversation, in {_listed(forks, len(forks))}")
 
 
 def _confirm(session_ids: list[str]) -> None:
@@ -58,6 +54,6 @@ def _confirm(session_ids: list[str]) -> None:
 
 def _listed(session_ids: list[str], most: int = SHOWN) -> str:
     # Another SDK can give a workflow any id, control characters included.
-    lines = [each if each.isprintable() else ascii(each) for each in session_ids[:most]]
+    lines = [brief(each) for each in session_ids[:most]]
     lines += [f"and {len(session_ids) - most:,} more"] if len(session_ids) > most else []
     return "\n  ".join([f"{len(session_ids):,} session{'s' * (len(session_ids) != 1)}:", *lines])

@@ -37,7 +37,7 @@ async def run(
 
     from freewheel import logs
     from freewheel.authoring import load_agent
-    from freewheel.cli.dev import stop_on_signals
+    from freewheel.cli.process import stop_on_signals
     from freewheel.evals import report
     from freewheel.evals.files import find_evals
     from freewheel.evals.lab import Lab, check_files, scratch_server

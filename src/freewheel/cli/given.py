@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from freewheel.decoding import decoded
 from freewheel.errors import FreewheelError
 
 
@@ -22,13 +23,3 @@ def json_from(argument: str, name: str) -> Any:
         raise FreewheelError(
             f"""{name} isn't JSON: {error}. Write it like '{{"id": 7}}', or '"some text"' for a string."""
         ) from None
-
-
-def decoded(data: bytes, name: str) -> str:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise FreewheelError(f"{name} isn't UTF-8 text. Give it in that encoding.") from None
-    if "\0" in text:
-        raise FreewheelError(f"{name} holds NUL bytes, as UTF-16 does. Save it again as UTF-8.")
-    return text.replace("\r\n", "\n")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from freewheel.errors import FreewheelError
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 AGENT = Path("agent")
 AgentDir = Annotated[Path, Parameter(name="--agent", help="The agent's directory.")]
 Json = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
+Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))]
 SessionId = Annotated[str, Parameter(help="The session's id.")]
 
 

@@ -16,7 +16,7 @@ from freewheel.authoring import load_agent
 from freewheel.cli.chat.conversation import Conversation, Dev
 from freewheel.cli.chat.screen import Screen
 from freewheel.cli.crashes import noting_crashes
-from freewheel.cli.garbage import collect_from_now_on
+from freewheel.cli.process import collect_from_now_on
 from freewheel.cli.reach import info_of
 from freewheel.cli.watching import saves
 from freewheel.client import Client

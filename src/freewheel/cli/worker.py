@@ -2,39 +2,20 @@
 
 import asyncio
 import signal
-import sys
 from contextlib import AsyncExitStack
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from freewheel.cli.garbage import collect_from_now_on
-
-if TYPE_CHECKING:
-    from freewheel.settings import Settings
+from freewheel.cli.options import AGENT, AgentDir
+from freewheel.cli.process import collect_from_now_on
 
 
-def worker(*, agent: Path = Path("agent")) -> None:
-    """Run the agent's sessions. SIGTERM or Ctrl-C lets running calls finish first, and a second one doesn't wait.
-
-    Parameters
-    ----------
-    agent
-        The agent's directory.
-    """
+async def worker(*, agent: AgentDir = AGENT) -> None:
+    """Run the agent's sessions. SIGTERM or Ctrl-C lets running calls finish first, and a second one doesn't wait."""
     from freewheel import logs
     from freewheel.settings import load_settings
 
     settings = load_settings()
     logs.configure(settings.log_level, settings.log_format)
-    if sys.platform == "win32":
-        asyncio.run(_work(agent, settings))
-    else:
-        import uvloop
 
-        uvloop.run(_work(agent, settings))
-
-
-async def _work(agent: Path, settings: "Settings") -> None:
     import structlog
     from temporalio.client import Client
 

@@ -1,6 +1,6 @@
 """How the debugger's findings are drawn in a terminal.
 
-Text is shown as it was written, not as Markdown, and in flat rows: rich's nested layouts took longer than the replay.
+Text is shown as it was written, not as Markdown, and in flat rows: rich's nested layouts are slower than the replay.
 """
 
 import json
@@ -18,7 +18,7 @@ from freewheel.debugger.outline import Entry, Write
 from freewheel.debugger.replaying import Divergence
 from freewheel.log.calls import Call
 from freewheel.log.timeline import Notice, Said, Step
-from freewheel.terminal import brief, inert
+from freewheel.terminal import brief, inert, step_facts
 
 GLANCE_LINES = 24
 """How much of a slot's diff the timeline shows."""
@@ -99,7 +99,7 @@ def _draw_entry(entry: Entry) -> Iterator[Row]:
             if item.interrupted:
                 yield Row("  ", "(interrupted)", "dim")
         case Step():
-            yield Row("  · ", f"Step: {_step_facts(item)}", "dim")
+            yield Row("  · ", f"Step: {step_facts(item)}", "dim")
         case Call():
             yield Row("  ▸ ", f"{brief(item.name)} {_glance(item.input, item)} ({_facts(item)})", "cyan")
             yield from _behind("    ", draw_timeline(entry.inside))
@@ -117,15 +117,6 @@ def _draw_write(write: Write, lines: list[str]) -> Iterator[Row]:
     author = f"{write.tool or 'a call'} ({write.call_id})" if write.call_id else write.by or "staff"
     yield Row("  ≔ ", f"{brief(write.slot)}, written by {brief(author)}{'' if lines else ', unchanged'}")
     yield from _behind("    ", draw_diff(lines))
-
-
-def _step_facts(step: Step) -> str:
-    if step.finished_at is None:
-        return "running"
-    usage = step.usage
-    tokens = f"{usage.total - usage.output:,} tokens in ({usage.cache_read:,} cached), {usage.output:,} out"
-    outcome = step.error or f"{step.model}, {tokens}, {step.stop}"
-    return f"{(step.finished_at - step.at).total_seconds():.2f} s, {brief(outcome)}"
 
 
 def _facts(call: Call) -> str:

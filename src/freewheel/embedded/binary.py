@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from freewheel.errors import Unavailable
@@ -13,20 +13,14 @@ from freewheel.errors import Unavailable
 OLDEST_SERVER = (1, 31)
 PACKAGE = "temporalio-cli >=1.7,<2"
 
-Progress = Callable[[str], None]
 
-
-def print_progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-async def find_temporal(progress: Progress | None = print_progress) -> Path:
+async def find_temporal() -> Path:
     """`temporal` from PATH if it is new enough, or else conda-forge's, kept in the user's cache directory."""
     on_path = shutil.which("temporal")
     if on_path and await asyncio.to_thread(_server_version, on_path) >= OLDEST_SERVER:
         return Path(on_path)
     try:
-        prefix = await fetch("temporal-1.7", [PACKAGE], progress)
+        prefix = await fetch("temporal-1.7", [PACKAGE])
     except Exception as error:  # py-rattler's errors share no base class.
         raise Unavailable(
             f"The Temporal server couldn't be fetched from conda-forge: {error}. Check the network, or put "
@@ -35,7 +29,7 @@ async def find_temporal(progress: Progress | None = print_progress) -> Path:
     return next(file for file in prefix.glob("**/bin/temporal*") if file.stem == "temporal")
 
 
-async def fetch(name: str, packages: Sequence[str], progress: Progress | None = print_progress) -> Path:
+async def fetch(name: str, packages: Sequence[str]) -> Path:
     """The directory `name` in the user's cache, with conda-forge's `packages` installed there once."""
     from filelock import AsyncFileLock
     from platformdirs import user_cache_path
@@ -47,12 +41,12 @@ async def fetch(name: str, packages: Sequence[str], progress: Progress | None = 
         if not complete.exists():
             import rattler
 
-            if progress:
-                progress(f"Fetching {', '.join(packages)} from conda-forge into {prefix}. This happens once.")
+            notice = f"Fetching {', '.join(packages)} from conda-forge into {prefix}. This happens once."
+            print(notice, file=sys.stderr, flush=True)
             records = await rattler.solve(
                 ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
             )
-            await rattler.install(records, prefix, show_progress=bool(progress) and sys.stderr.isatty())
+            await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
             complete.touch()
     return prefix
 

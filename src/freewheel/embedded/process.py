@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 import subprocess
 import threading
 import time
@@ -14,8 +13,8 @@ import psutil
 
 from freewheel.embedded.record import ARGUMENTS, DATABASE, Server, verified_process
 from freewheel.errors import Unavailable
+from freewheel.ports import LOOPBACK, listen_locally
 
-HOST = "127.0.0.1"
 START_SECONDS = 60
 STOP_SECONDS = 0.5
 RETENTION = timedelta(days=3650)
@@ -43,7 +42,7 @@ async def start(program: Path, data_dir: Path, *, ui: bool, tuned: bool, port: i
         grpc_port, ui_port = _free_ports(wanted, wanted + 1000 if 0 < wanted < 64536 else 0)
         flags = [f"--port={grpc_port}", f"--ui-port={ui_port}" if ui else "--headless"]
         child = _spawn(program, data_dir, flags, tuned, log)
-        server = Server(child.pid, f"{HOST}:{grpc_port}", f"http://{HOST}:{ui_port}" if ui else None)
+        server = Server(child.pid, f"{LOOPBACK}:{grpc_port}", f"http://{LOOPBACK}:{ui_port}" if ui else None)
         if await answers(server, START_SECONDS):
             return server
         await stop(data_dir)
@@ -99,7 +98,7 @@ def _spawn(
     program: Path, data_dir: Path, flags: list[str], tuned: bool, log: Path
 ) -> subprocess.Popen[bytes]:
     settings = ALWAYS | TUNED if tuned else ALWAYS
-    command = [str(program.absolute()), *ARGUMENTS, f"--ip={HOST}", *flags]
+    command = [str(program.absolute()), *ARGUMENTS, f"--ip={LOOPBACK}", *flags]
     command += [f"--dynamic-config-value={name}={value}" for name, value in settings.items()]
     command += ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL"]
     command += ["--disable-config-env", "--disable-config-file"]
@@ -137,11 +136,4 @@ async def _keep_closed_runs(address: str) -> None:
 
 def _free_ports(*wanted: int) -> list[int]:
     with ExitStack() as held:
-        ports = []
-        for port in wanted:
-            try:
-                listener = socket.create_server((HOST, port))
-            except OSError:
-                listener = socket.create_server((HOST, 0))
-            ports.append(held.enter_context(listener).getsockname()[1])
-        return ports
+        return [held.enter_context(listen_locally(port)).getsockname()[1] for port in wanted]

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from freewheel.embedded.binary import Progress, find_temporal, print_progress
+from freewheel.embedded.binary import find_temporal
 from freewheel.embedded.record import Server, running_server, write_record
 from freewheel.errors import Unavailable
 
@@ -24,11 +24,7 @@ ADOPT_SECONDS = 5
 
 @asynccontextmanager
 async def embedded_server(
-    data_dir: Path,
-    ui: bool = True,
-    tuned: bool = True,
-    port: int | None = None,
-    progress: Progress | None = print_progress,
+    data_dir: Path, ui: bool = True, tuned: bool = True, port: int | None = None
 ) -> AsyncIterator[Server]:
     """Use the server of `data_dir`. The other arguments count only if it has to be started.
 
@@ -50,7 +46,7 @@ async def embedded_server(
             patience = process.START_SECONDS if anyone_in(users) else ADOPT_SECONDS
             seat.acquire()
             if server is None or not await process.answers(server, patience):
-                program = await find_temporal(progress)
+                program = await find_temporal()
                 wanted = DEFAULT_PORT if port is None else port
                 server = await process.start(program, data_dir, ui=ui, tuned=tuned, port=wanted)
                 write_record(data_dir, server)

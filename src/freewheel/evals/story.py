@@ -10,7 +10,6 @@ from freewheel.log import events as e
 from freewheel.log.calls import Call
 from freewheel.log.timeline import Item, Timeline
 from freewheel.log.transcript import STORED_BLOCK
-from freewheel.log.values import Stored
 
 
 def items_of(recording: Recording, after: int = 0) -> list[Item]:
@@ -24,10 +23,7 @@ def items_of(recording: Recording, after: int = 0) -> list[Item]:
             changed = [timeline.calls[event.into]]
         if event.seq > after:
             touched |= {id(item): item for item in changed}
-    for call in timeline.calls.values():
-        if call.blob:
-            call.output = recording.value(Stored(blob=call.blob))
-    return list(touched.values())
+    return [recording.filled(item) if isinstance(item, Call) else item for item in touched.values()]
 
 
 def calls_of(recording: Recording, after: int = 0, prefix: str = "") -> Iterator[Call]:

@@ -14,7 +14,8 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from freewheel.observability.metrics import count_waiting
-from freewheel.serving import listen, serving
+from freewheel.ports import listen
+from freewheel.serving import serving
 
 PROBE_SECONDS = 2
 

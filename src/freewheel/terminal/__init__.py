@@ -1,6 +1,6 @@
 """Sessions as a terminal shows them. Text from users, models and tools stays text."""
 
-from freewheel.terminal.items import draw, draw_call, draw_request, hang, moment
+from freewheel.terminal.items import draw, draw_call, draw_request, hang, moment, step_facts
 from freewheel.terminal.text import brief, inert, line, make_console, markdown
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "make_console",
     "markdown",
     "moment",
+    "step_facts",
 ]

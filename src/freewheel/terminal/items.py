@@ -26,7 +26,8 @@ def draw(item: "Item", *, detail: bool = False) -> "RenderableType | None":
         case Call():
             return draw_call(item, detail=detail)
         case Step():
-            return _step(item) if detail else None
+            text = f"step {item.seq}: {step_facts(item)}"
+            return hang("  · ", line(text, style="dim"), "dim") if detail else None
         case Change() if item.call_id is None or detail:
             value = f"({item.after.blob.size:,} bytes)" if item.after.blob else item.after.value
             who = f" (set by {item.by.id})" if item.by and item.call_id is None else ""
@@ -104,6 +105,15 @@ def moment(at: datetime) -> str:
     return f"{at.astimezone():%a %d %b %H:%M %Z}"
 
 
+def step_facts(step: "Step") -> str:
+    if step.finished_at is None:
+        return "running"
+    usage = step.usage
+    tokens = f"{usage.total - usage.output:,} tokens in ({usage.cache_read:,} cached), {usage.output:,} out"
+    outcome = step.error or f"{step.model}, {tokens}, {step.stop}"
+    return f"{(step.finished_at - step.at).total_seconds():.2f} s, {brief(outcome)}"
+
+
 def _said(said: "Said") -> "RenderableType":
     from rich.console import Group
 
@@ -117,19 +127,6 @@ def _said(said: "Said") -> "RenderableType":
         return hang("> ", line((who, "magenta"), (said.text, "bold"), (files, "dim")), "bold")
     label = f"{name} (staff): " if said.role == "staff" else f"Note by {name}: "
     return hang("◆ ", line((label, "magenta"), said.text), "magenta")
-
-
-def _step(step: "Step") -> "RenderableType":
-    if step.finished_at is None:
-        outcome = "running"
-    else:
-        seconds = (step.finished_at - step.at).total_seconds()
-        usage = step.usage
-        tokens = (
-            f"{usage.total - usage.output:,} tokens in ({usage.cache_read:,} cached), {usage.output:,} out"
-        )
-        outcome = f"{seconds:.2f} s, {brief(step.error or f'{step.model}, {tokens}, {step.stop}')}"
-    return hang("  · ", line(f"step {step.seq}: {outcome}", style="dim"), "dim")
 
 
 def _arguments(given: Any) -> Any:

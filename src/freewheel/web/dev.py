@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from freewheel.ports import listen_locally
+
 if TYPE_CHECKING:
     from freewheel.authoring.definition import Definition
     from freewheel.client import Client
@@ -46,10 +48,7 @@ async def serve_dev(
             listener.close()
 
     # Connections queue here until the app has loaded.
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError:
-        listener = socket.create_server(("127.0.0.1", 0))
+    listener = listen_locally(port)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/?key={secret}"
     task = asyncio.create_task(serve(listener))
     try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
-from freewheel.cli.given import decoded
+from freewheel.decoding import decoded
 from freewheel.terminal import make_console
 
 if TYPE_CHECKING:
