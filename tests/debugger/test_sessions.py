@@ -64,7 +64,7 @@ async def test_a_replay_runs_nothing_and_leaves_the_worker_beside_it_alone(world
     assert (len(world.model.requests), (world.directory / "ran").read_text()) == (2, "x")
 
 
-async def test_a_session_that_opened_only_at_the_second_try_replays(world, monkeypatch):
+async def test_a_session_that_opened_only_at_the_second_try_passes_the_gate(world, live, cli, monkeypatch):
     claim, failures = SessionStore.claim_manifest, [StoreError("The store is away.")]
 
     async def flaky(*arguments):
@@ -78,7 +78,8 @@ async def test_a_session_that_opened_only_at_the_second_try_replays(world, monke
     world.model.script(call("price"), "45.")
     await session.ask("A bleed?")
     assert not failures
-    assert await replay(await read_session(world.client, session.id, runs=True)) == []
+    await until(lambda: are_listed(world, 1))
+    assert "1 of 1 sessions" in (await cli("replay", "--check")).out
 
 
 async def test_a_session_replays_exactly_at_any_moment_of_a_busy_turn(world):
