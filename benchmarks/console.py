@@ -10,6 +10,7 @@ import time
 import httpx2
 import jwt
 
+from .conversing import converse
 from .stage import alone
 
 SHORT, REPEATS = 20, 15
@@ -21,8 +22,10 @@ async def measure(long: int) -> None:
         claims = {"sub": "desk", "role": "staff", "exp": int(time.time()) + 3600}
         token = jwt.encode(claims, jwt.Key.load(secret, "HS256"))
         port = await stage.serve(sys.executable, "-m", "freewheel", "serve", "--rate-limit", "0", "--port")
+        await stage.run(["warm-up"], 1)
+        client = await stage.client()
         for turns in (SHORT, long):
-            await stage.run([f"quotes-{turns}"], turns)
+            await converse(client.session(f"quotes-{turns}"), turns)
         print(f"| Page | {SHORT} turns | {long:,} turns | Ratio |\n| --- | --- | --- | --- |")
         async with httpx2.AsyncClient(
             base_url=f"http://127.0.0.1:{port}/console/sessions/",

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 from statistics import median
-from time import perf_counter
 
 import uvloop
 from temporalio.api.common.v1 import WorkflowExecution
@@ -11,7 +10,7 @@ from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
 
 from freewheel import Client
 
-from . import quote
+from .conversing import converse
 from .stage import Stage, alone
 
 COLD_SAMPLES = 15
@@ -19,23 +18,11 @@ COLD_SAMPLES = 15
 HALF_A_RUN = 18
 
 
-async def converse(client: Client, session: str, turns: int) -> list[float]:
-    """Each turn's milliseconds."""
-    taken = []
-    for _ in range(turns):
-        began = perf_counter()
-        turn = await client.session(session).ask(quote.QUESTION)
-        taken.append((perf_counter() - began) * 1000)
-        if "$55.00" not in turn.text:
-            raise RuntimeError(f"A turn got the wrong reply: {turn}")
-    return taken
-
-
 async def grow(stage: Stage, client: Client, turns: int) -> None:
     print("| Turns | A turn, p50 | p99 | Worker | Stored | Stored a turn |\n" + "| --- " * 6 + "|")
     part, rows = turns // 10, []
     for done in range(part, turns + 1, part):
-        taken = sorted(await converse(client, "long", part))
+        taken = sorted(await converse(client.session("long"), part))
         memory, stored = stage.memory() / 1e6, await stage.stored("long")
         rows.append((median(taken), memory))
         print(
@@ -52,22 +39,22 @@ async def to_mid_run(client: Client, session: str) -> None:
     info = client.session(session).info
     run = (await info()).run_id
     while (await info()).run_id == run:
-        await converse(client, session, 1)
-    await converse(client, session, HALF_A_RUN)
+        await converse(client.session(session), 1)
+    await converse(client.session(session), HALF_A_RUN)
 
 
 async def first_turn(client: Client, session: str) -> float:
     # Otherwise the time would be that of waiting for the dead worker.
     reset = ResetStickyTaskQueueRequest(namespace="default", execution=WorkflowExecution(workflow_id=session))
     await client.temporal.workflow_service.reset_sticky_task_queue(reset)
-    return (await converse(client, session, 1))[0]
+    return (await converse(client.session(session), 1))[0]
 
 
 async def open_cold(stage: Stage, client: Client, turns: int) -> None:
-    await converse(client, "short", turns // 20)
+    await converse(client.session("short"), turns // 20)
     taken: dict[str, list[float]] = {"short": [], "long": []}
     for _ in range(COLD_SAMPLES):
-        await converse(client, "warm-up", 3)
+        await converse(client.session("warm-up"), 3)
         for session in taken:
             await to_mid_run(client, session)
         await stage.restart_freewheel()
@@ -86,7 +73,7 @@ async def open_cold(stage: Stage, client: Client, turns: int) -> None:
 async def idle(stage: Stage, client: Client, sessions: int) -> None:
     memory = []
     for start in range(0, sessions, 25):
-        await asyncio.gather(*(converse(client, f"idle-{n}", 1) for n in range(start, start + 25)))
+        await asyncio.gather(*(converse(client.session(f"idle-{n}"), 1) for n in range(start, start + 25)))
         memory.append(stage.memory() / 1e6)
     half, whole = memory[len(memory) // 2 - 1], memory[-1]
     print(f"The worker: {half:.0f} MB with {sessions // 2:,} idle sessions, {whole:.0f} MB with {sessions:,}")

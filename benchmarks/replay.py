@@ -22,6 +22,7 @@ from freewheel.debugger.views import draw_timeline, show
 from freewheel.terminal import make_console
 
 from . import quote
+from .conversing import converse
 from .stage import Stage, alone
 
 REPEATS = 3
@@ -34,19 +35,13 @@ async def timed(work: Awaitable[object]) -> float:
     return time.perf_counter() - began
 
 
-async def converse(client: Client, session_id: str, turns: int) -> None:
-    for _ in range(turns):
-        if "$55.00" not in (turn := await client.session(session_id).ask(quote.QUESTION)).text:
-            raise RuntimeError(f"A turn got the wrong reply: {turn}")
-
-
 async def warm_up(client: Client) -> None:
     """A follower, unlike `ask`, waits for as long as the worker takes to start."""
     session = client.session("warm-up")
     await session.send(quote.QUESTION)
     async with asyncio.timeout(120), aclosing(session.events(follow=True)) as events:
         await anext(events)
-    await converse(client, session.id, 5)
+    await converse(session, 5)
 
 
 async def export(client: Client, path: Path) -> None:
@@ -68,7 +63,7 @@ async def command(stage: Stage, path: Path) -> None:
 
 async def fork_and_ask(client: Client) -> None:
     forked = await fork(client, SESSION, (await client.session(SESSION).standing()).seq)
-    await converse(client, forked.id, 1)
+    await converse(forked, 1)
 
 
 async def measure(stage: Stage, client: Client, lengths: list[int]) -> None:
@@ -77,7 +72,7 @@ async def measure(stage: Stage, client: Client, lengths: list[int]) -> None:
     await warm_up(client)
     path, ran = stage.home / "quotes.freewheel.gz", 0.0
     for done, turns in zip([0, *lengths], lengths, strict=False):
-        ran += await timed(converse(client, SESSION, turns - done))
+        ran += await timed(converse(client.session(SESSION), turns - done))
         exported = await timed(export(client, path))
         took = statistics.median([await timed(replay_and_draw(path, turns)) for _ in range(REPEATS)])
         whole, forked = await timed(command(stage, path)), await timed(fork_and_ask(client))

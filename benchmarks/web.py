@@ -17,6 +17,7 @@ from pydantic_core import from_json, to_json
 from freewheel import Caller, Client
 
 from . import quote
+from .conversing import converse
 from .stage import alone
 
 SECRET = "only-for-this-benchmark-on-loopback"
@@ -95,12 +96,6 @@ class Bench:
         for start in range(0, count, 20):
             await asyncio.gather(*map(open_one, range(start, min(start + 20, count))))
 
-    async def grow(self, session: str, turns: int) -> None:
-        for _ in range(turns):
-            turn = await self.client.session(session, owner=CUSTOMER).ask(quote.QUESTION)
-            if turn.status != "completed":
-                raise RuntimeError(f"A turn of {session} failed: {turn.error}")
-
     async def compare_openings(self, turns: int, rounds: int) -> None:
         async def open_end(session: str, head: int) -> None:
             with closing(await self.connect()) as http:
@@ -116,7 +111,7 @@ class Bench:
             length: self.client.session(f"turns-{length}", owner=CUSTOMER) for length in (SHORT, turns)
         }
         for length, session in sessions.items():
-            await self.grow(session.id, length)
+            await converse(session, length)
         await compare_ends("open")
         for session in sessions.values():
             await session.end()
