@@ -112,7 +112,7 @@ def settle(ledger: Ledger, call: OpenCall, outcome: o.Outcome) -> None:
         case o.HandOff():
             finish(ledger, call, Stored(value={"status": "A person will take over."}))
             if not ledger.standing.takeover:
-                ledger.record(e.TakeoverStarted(reason=outcome.reason[:2000]))
+                ledger.record(e.TakeoverStarted(reason=outcome.reason))
         case o.FollowUp():
             _follow_up(ledger, call, outcome)
 
@@ -178,7 +178,7 @@ def _follow_up(ledger: Ledger, call: OpenCall, wish: o.FollowUp) -> None:
     if wish.action == "set" and wish.due:
         if len(timers) >= MAX_TIMERS:
             return fail(ledger, call, f"There are {MAX_TIMERS} follow-ups already. Cancel one first.")
-        timer = Timer(id=f"timer_{ledger.standing.seq + 1}", due=wish.due, note=wish.note[:2000])
+        timer = Timer(id=f"timer_{ledger.standing.seq + 1}", due=wish.due, note=wish.note)
         ledger.record(e.TimerSet(timer=timer))
         result["set"] = timer.id
     elif wish.action == "cancel":

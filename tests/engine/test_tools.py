@@ -173,6 +173,8 @@ async def test_staff_record_what_became_of_an_unknown_call(desk):
 
     with pytest.raises(Refused, match="staff"):
         await session.resolve(unknown.id, "sent")
+    with pytest.raises(Refused, match="output if it took effect"):
+        await session.resolve(unknown.id, caller=STAFF)
     await session.resolve(unknown.id, {"reference": 77}, caller=STAFF)
 
     resolved = (await log_of(session, "call.finished"))[-1]

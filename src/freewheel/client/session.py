@@ -144,10 +144,13 @@ class Session(Reader):
         await self._perform(self._input(i.Note, caller, id, text=text), after_end=True)
 
     async def resolve(
-        self, call_id: str, output: Any = None, *, error: str | None = None, caller: Caller | None = None
+        self, call_id: str, output: Any = ..., *, error: str | None = None, caller: Caller | None = None
     ) -> None:
         """For staff: record what became of a call whose outcome is unknown. Give `error` if it had no effect."""
-        item = self._input(i.Resolve, caller, call_id=call_id, output=_plain(output), error=error)
+        if output is ... and error is None:
+            raise Refused("invalid", "Give the call's output if it took effect, or error= if it didn't.")
+        plain = None if output is ... else _plain(output)
+        item = self._input(i.Resolve, caller, call_id=call_id, output=plain, error=error)
         await self._perform(item, after_end=True)
 
     async def set_state(self, slot: "Slot[Any] | str", value: Any, *, caller: Caller | None = None) -> None:
