@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import stat
+from copy import deepcopy
 
 from freewheel.client import link
 from freewheel.debugger import capture, read_file, read_session, replay
@@ -44,7 +45,7 @@ async def test_each_request_is_the_one_that_the_model_got_across_a_deploy_and_a_
     rebuilt = [recording.request_at(event.seq) for event in await log_of(session, "step.started")]
     assert len(await log_of(session, "context.compacted")) == 1
     del model.requests[-2]  # The request for the summary is no step.
-    assert [request.body for request in rebuilt] == model.requests
+    assert [deepcopy(request.body) for request in rebuilt] == model.requests
     assert [request.verified for request in rebuilt] == [True, True, True, True, None, True]
 
 

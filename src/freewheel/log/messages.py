@@ -29,6 +29,10 @@ class Messages(list[Message]):
     def of(cls, messages: list[Message]) -> "Messages":
         return messages if isinstance(messages, cls) else cls(messages)
 
+    def __reduce__(self) -> tuple[type, tuple[list[Message]]]:
+        """A copy is made in order to be changed, so it is a plain list."""
+        return list, (list(self),)
+
     def as_json(self) -> bytes:
         pieces = [data or to_json(message) for data, message in zip(self._encoded, self, strict=True)]
         return b"[%b]" % b",".join(pieces)
