@@ -16,22 +16,32 @@ from .stage import Stage, alone
 COLD_SAMPLES = 15
 """A run apart, so that they span the time from one summary to the next, over which the context grows."""
 HALF_A_RUN = 18
+BATCHES, NEW_TURNS = 10, 11
 
 
 async def grow(stage: Stage, client: Client, turns: int) -> None:
-    print("| Turns | A turn, p50 | p99 | Worker | Stored | Stored a turn |\n" + "| --- " * 6 + "|")
+    """A machine's speed drifts over such a run, so new sessions take turns in between, as a yardstick."""
+    heads = ["Turns", "A turn, p50", "p99", "In a new session", "Ratio", "Worker", "Stored a turn"]
+    print("|", " | ".join(heads), "|\n" + "| --- " * len(heads) + "|")
     part, rows = turns // 10, []
     for done in range(part, turns + 1, part):
-        taken = sorted(await converse(client.session("long"), part))
+        taken, new = [], []
+        for batch in range(BATCHES):
+            taken += await converse(client.session("long"), part // BATCHES)
+            new += (await converse(client.session(f"new-{done}-{batch}"), NEW_TURNS))[1:]
         memory, stored = stage.memory() / 1e6, await stage.stored("long")
-        rows.append((median(taken), memory))
+        ratio, p99 = median(taken) / median(new), sorted(taken)[len(taken) * 99 // 100]
+        rows.append((median(taken), ratio, memory))
         print(
-            f"| {done:,} | {median(taken):.1f} ms | {taken[part * 99 // 100]:.0f} ms | {memory:.0f} MB "
-            f"| {stored / 1e6:.1f} MB | {stored / done / 1e3:.1f} KB |",
+            f"| {done:,} | {median(taken):.0f} ms | {p99:.0f} ms | {median(new):.0f} ms | {ratio:.2f} "
+            f"| {memory:.0f} MB | {stored / done / 1e3:.1f} KB |",
             flush=True,
         )
-    latency, memory = (last / second for last, second in zip(rows[-1], rows[1], strict=True))
-    print(f"\nThe last tenth against the second: latency {latency:.2f}x, memory {memory:.2f}x")
+    latency, relative, memory = (last / second for last, second in zip(rows[-1], rows[1], strict=True))
+    print(
+        f"\nThe last tenth against the second: latency {latency:.2f}x, or {relative:.2f}x by the yardstick; "
+        f"memory {memory:.2f}x"
+    )
 
 
 async def to_mid_run(client: Client, session: str) -> None:
