@@ -15,7 +15,7 @@ from .stage import Stage, alone
 
 COLD_SAMPLES = 15
 """A run apart, so that they span the time from one summary to the next, over which the context grows."""
-HALF_A_RUN = 18
+HALF_A_RUN = 22
 BATCHES, NEW_TURNS = 10, 11
 
 
@@ -28,7 +28,9 @@ async def grow(stage: Stage, client: Client, turns: int) -> None:
         taken, new = [], []
         for batch in range(BATCHES):
             taken += await converse(client.session("long"), part // BATCHES)
-            new += (await converse(client.session(f"new-{done}-{batch}"), NEW_TURNS))[1:]
+            young = client.session(f"new-{done}-{batch}")
+            new += (await converse(young, NEW_TURNS))[1:]
+            await young.end()  # Or it would stay in the worker's memory.
         memory, stored = stage.memory() / 1e6, await stage.stored("long")
         ratio, p99 = median(taken) / median(new), sorted(taken)[len(taken) * 99 // 100]
         rows.append((median(taken), ratio, memory))
