@@ -50,9 +50,8 @@ class Target:
 TEMPORAL, LANGGRAPH = ("pydantic-ai", "openai-agents"), ("langgraph", "langgraph-delta")
 TEMPORAL_REMOTE = ("pydantic-ai-remote", "openai-agents-remote")
 TARGETS = [
-    Target("turn", TEMPORAL, 4),
-    Target("turn", TEMPORAL_REMOTE, None),
-    Target("turn", TEMPORAL, None, "freewheel-send"),
+    Target("turn", TEMPORAL + TEMPORAL_REMOTE, 4),
+    Target("turn", TEMPORAL + TEMPORAL_REMOTE, None, "freewheel-send"),
     Target("turn", TEMPORAL_REMOTE, 3, "freewheel-remote"),
     Target("turn", LANGGRAPH, None),
     Target("turn", ("bare-temporal",), None),
@@ -94,7 +93,9 @@ def ratios_table(results: Results) -> str:
             # A peer's whole reply, not streamed, can come sooner than its first streamed token.
             whole = results.figures.get("turn", {})
             rivals += [
-                (f"{name}, not streaming", whole[name].median) for name in target.peers if name in whole
+                (f"{name}, not streaming", whole[name].median)
+                for name in TEMPORAL + TEMPORAL_REMOTE
+                if name in whole
             ]
         ours = figures[target.ours].median
         more_is_better = UNITS[target.measure][1] == "turns/s"
