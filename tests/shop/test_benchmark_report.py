@@ -19,11 +19,12 @@ def ratios(results):
 
 def test_a_ratio_is_against_the_best_peer_whichever_way_is_better():
     turn = {"freewheel": [10, 20, 900], "pydantic-ai": [100], "openai-agents": [90]}
+    turn |= {"pydantic-ai-remote": [120], "openai-agents-remote": [80]}
     throughput = {"freewheel": [50], "pydantic-ai": [20], "openai-agents": [10]}
     first_token = {"freewheel": [10], "pydantic-ai": [200], "openai-agents": [300]}
     assert ratios(results(turn=turn, first_token=first_token, throughput=throughput)) == [
-        ["openai-agents", "4.50x", "4x", "met"],
-        ["openai-agents, not streaming", "9.00x", "4x", "met"],
+        ["openai-agents-remote", "4.00x", "4x", "met"],
+        ["openai-agents-remote, not streaming", "8.00x", "4x", "met"],
         ["pydantic-ai", "2.50x", "3x", "missed"],
     ]
 
