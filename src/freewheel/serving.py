@@ -14,6 +14,16 @@ class _Guest(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Waits for nobody. From Python 3.12, uvicorn's own waits for ever on a page that has just reconnected."""
+        for server in self.servers:
+            server.close()
+        for listener in sockets or ():
+            listener.close()
+        await asyncio.sleep(0.1)  # For a connection that was being accepted.
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
 
 @asynccontextmanager
 async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
@@ -32,9 +42,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        server.should_exit = server.force_exit = True
-        for connection in list(server.server_state.connections):
-            connection.transport.abort()
+        server.should_exit = True
         await task
         requests = list(server.server_state.tasks)
         for request in requests:
