@@ -14,6 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 
 from freewheel.connection import connect
 from freewheel.embedded import embedded_server, running_address
+from freewheel.embedded.binary import find_temporal
 from freewheel.errors import Unavailable
 from freewheel.settings import DATA_DIR, Settings
 from tests.services import free_port
@@ -115,6 +116,37 @@ async def test_damaged_database_is_reported_and_kept():
         async with embedded_server(DATA_DIR, port=0):
             pass
     assert (DATA_DIR / "temporal.db").read_bytes() == b"not a database" * 100
+
+
+@pytest.fixture
+async def panicking(tmp_path, monkeypatch):
+    """Makes the server panic at its next few starts, as it does when its port is taken at the last moment."""
+    program, left = tmp_path / "temporal", tmp_path / "panics-left"
+    program.write_text(
+        f"""#!/bin/sh
+        left=$(cat '{left}')
+        [ "$1" = server ] && [ "$left" -gt 0 ] || exec '{await find_temporal()}' "$@"
+        echo $((left - 1)) > '{left}'
+        printf 'panic: nil pointer dereference\\n\\ngoroutine 1 [running]:\\n\\tmain.go:18\\n'
+        exit 2
+        """
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    return lambda times: left.write_text(str(times))
+
+
+async def test_server_that_dies_as_it_starts_is_started_again(panicking):
+    panicking(2)
+    async with embedded_server(DATA_DIR, port=0, ui=False) as server:
+        assert await (await connect(Settings(), server.address)).service_client.check_health()
+
+
+async def test_server_that_keeps_dying_is_reported_by_its_panic(panicking):
+    panicking(3)
+    with pytest.raises(Unavailable, match="didn't start: panic: nil pointer dereference"):
+        async with embedded_server(DATA_DIR, port=0):
+            pass
 
 
 async def test_directory_with_an_awkward_name_works():

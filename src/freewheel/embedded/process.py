@@ -37,7 +37,8 @@ async def start(program: Path, data_dir: Path, *, ui: bool, tuned: bool, port: i
     """Start a server on `port` if that is free, and on another if not."""
     await stop(data_dir)
     log = data_dir / "temporal.log"
-    # Someone else can take a port between our look and the server's bind.
+    # Anyone can take a port between our look and the server's bind, the server's own services included.
+    # It then dies in one of several ways, and not all of them name the port.
     for wanted in (port, 0, 0):
         grpc_port, ui_port = _free_ports(wanted, wanted + 1000 if 0 < wanted < 64536 else 0)
         flags = [f"--port={grpc_port}", f"--ui-port={ui_port}" if ui else "--headless"]
@@ -45,11 +46,11 @@ async def start(program: Path, data_dir: Path, *, ui: bool, tuned: bool, port: i
         server = Server(child.pid, f"{LOOPBACK}:{grpc_port}", f"http://{LOOPBACK}:{ui_port}" if ui else None)
         if await answers(server, START_SECONDS):
             return server
+        hangs = verified_process(data_dir, child.pid)
         await stop(data_dir)
-        said = log.read_text(errors="replace").strip()
-        if "bind:" not in said:
+        if hangs:
             break
-    cause = said.splitlines()[-1][:300] if said else f"it gave no answer in {START_SECONDS} s"
+    cause = f"it gave no answer in {START_SECONDS} s" if hangs else _last_words(log)
     raise Unavailable(
         f"The embedded Temporal server didn't start: {cause}. Its log is {log}. "
         f"If {data_dir / DATABASE} is damaged, move it away to start afresh."
@@ -87,6 +88,12 @@ async def stop(data_dir: Path) -> None:
                 if time.monotonic() > deadline:
                     process.kill()
                 await asyncio.sleep(0.01)
+
+
+def _last_words(log: Path) -> str:
+    """A panic's message comes before its stack trace."""
+    lines = log.read_text(errors="replace").strip().splitlines() or ["it exited without a word"]
+    return next((line for line in lines if line.startswith("panic:")), lines[-1])[:300]
 
 
 def _exited(process: psutil.Process) -> bool:
