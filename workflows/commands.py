@@ -69,8 +69,13 @@ class Spacer:
         if not all(map(_is_local, started)):
             self._commanded_at = length
         elif length - self._commanded_at > NEIGHBOURS and any(map(_is_local, running)):
-            workflow.upsert_memo({"freewheel_task": length})
+            mark_task()
             self._commanded_at = length
+
+
+def mark_task() -> None:
+    """Issue a command that does nothing."""
+    workflow.upsert_memo({"freewheel_task": workflow.info().get_current_history_length()})
 
 
 def _is_local(command: Command) -> bool:

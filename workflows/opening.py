@@ -38,6 +38,8 @@ async def open_run(ledger: Ledger, given: bytes) -> Opening:
         job = jobs.Open(owner=ledger.standing.owner, parent=ledger.standing.parent)
     else:
         job = jobs.Open(incarnation=info.first_execution_run_id, owner=start.owner, parent=start.parent)
+    # As `Spacer` explains. Joined with the next task, this one would also change which local results come together.
+    commands.mark_task()
     try:
         result = await asyncio.shield(commands.start(Run(job, "open", OPEN_SECONDS, local=True)))
     except FailureError:

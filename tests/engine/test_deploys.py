@@ -2,8 +2,12 @@
 
 import asyncio
 import signal
+from contextlib import asynccontextmanager, suppress
+
+from temporalio.client import WorkflowQueryFailedError
 
 from freewheel.authoring import load_agent
+from freewheel.debugger import read_session, replay
 from freewheel.testing import Reply, call, thinking
 from tests.conftest import log_of, next_event, until
 from tests.engine.conftest import (
@@ -200,6 +204,22 @@ def pause(value):
 """
 
 
+@asynccontextmanager
+async def queried(world, session):
+    async def keep_looking():
+        while True:
+            with suppress(WorkflowQueryFailedError):  # The run is still opening.
+                await world.client.temporal.get_workflow_handle(session.id).query("state")
+
+    looking = [asyncio.create_task(keep_looking()) for _ in range(3)]
+    try:
+        yield
+    finally:
+        for task in looking:
+            task.cancel()
+        await asyncio.gather(*looking, return_exceptions=True)
+
+
 async def test_queries_that_cut_in_on_inline_tools_leave_a_log_that_replays_the_same(desk):
     await desk.start()
     session, replies = desk.session(), asyncio.Queue()
@@ -210,22 +230,30 @@ async def test_queries_that_cut_in_on_inline_tools_leave_a_log_that_replays_the_
             await asyncio.sleep(0.005)
         return replies.get_nowait()
 
-    async def keep_looking():
-        while True:
-            await desk.client.temporal.get_workflow_handle(session.id).query("state")
-
     await session.wait(await session.notify("news", wake=False))
-    looking = [asyncio.create_task(keep_looking()) for _ in range(3)]
-    for _ in range(12):
-        sent_id = await session.send("Go")
-        await session.wait(await session.notify("news", wake=False))  # A task that issues no command.
-        replies.put_nowait(call("add", item="bell"))
-        await session.wait(sent_id)
-    for task in looking:
-        task.cancel()
-    await asyncio.gather(*looking, return_exceptions=True)
+    async with queried(desk, session):
+        for _ in range(12):
+            sent_id = await session.send("Go")
+            await session.wait(await session.notify("news", wake=False))  # A task that issues no command.
+            replies.put_nowait(call("add", item="bell"))
+            await session.wait(sent_id)
     live = await log_of(session)
 
     await desk.restart()
 
     assert await log_of(session) == live
+
+
+async def test_a_query_that_cuts_in_on_the_opening_of_a_run_leaves_a_log_that_replays_the_same(desk):
+    nap = tool_file("def nap(seconds: float)", "time.sleep(seconds)", options="effect='read', inline=True")
+    await desk.start({"tools/nap.py": nap}, roll_at=4)
+    session = desk.session()
+    desk.model.script(*([call("nap", seconds=0.02), call("nap", seconds=0.08)] for _ in range(12)), "Ok.")
+
+    await session.wait(await session.notify("news", wake=False))
+    async with queried(desk, session):
+        await session.ask("Go")
+
+    recording = await read_session(desk.client, session.id, runs=True)
+    assert len(recording.runs) > 3
+    assert await replay(recording) == []
