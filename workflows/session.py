@@ -82,12 +82,12 @@ class Session:
     # One handler takes them all, undecoded, so that no name or body can fail the workflow task.
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
-        self._news.append(partial(intake.receive, self._ledger, name, _body(arguments)))
+        self._news.append(partial(intake.receive, self._ledger, name, wire.body_of(arguments)))
 
     @workflow.update(dynamic=True)
     async def update(self, name: str, arguments: Sequence[RawValue]) -> RawValue:
         """The same inputs as the signals, answered with what came of them. `WAIT` asks about an earlier one."""
-        ledger, body = self._ledger, _body(arguments)
+        ledger, body = self._ledger, wire.body_of(arguments)
         input_id, places = intake.id_in(body), list[tuple[int, int]]()
         if name != wire.WAIT:
             self.signal(name, arguments)
@@ -194,7 +194,3 @@ class Session:
                 raise
             ended = inputs.End(reason="Its workflow was cancelled.")
             self._news.append(partial(intake.accept, self._ledger, ended))
-
-
-def _body(arguments: Sequence[RawValue]) -> bytes:
-    return (arguments[0].payload.data if arguments else b"") or b"{}"

@@ -16,7 +16,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.service import RPCError
 from temporalio.worker import FixedSizeSlotSupplier, Worker, WorkerConfig, WorkerTuner
 
-from freewheel.activities import archive, hooks
+from freewheel.activities import archive, hooks, opening, rescue
 from freewheel.activities.agents import Agents, ProviderFor
 from freewheel.activities.model import Model
 from freewheel.activities.site import Site, as_activity
@@ -32,9 +32,9 @@ from freewheel.observability.tracing import spans
 from freewheel.pacing import Pacer
 from freewheel.pairing import announce_keys, pair
 from freewheel.phantoms import PhantomGuard
+from freewheel.runs import is_indexed
 from freewheel.settings import Settings, load_settings
 from freewheel.store import Store
-from freewheel.visibility import is_indexed
 from freewheel.workflows.calls import MAX_PARALLEL
 from freewheel.workflows.session import Session
 
@@ -89,7 +89,7 @@ class FreewheelPlugin(SimplePlugin):
             data_converter=(lambda base: data_converter(keyring, base) if base else data_converter(keyring)),
             workflows=[Session],
             activities=[
-                as_activity(jobs.Open, partial(archive.open_session, site), lean=False),
+                as_activity(jobs.Open, partial(opening.open_session, site), lean=False),
                 as_activity(jobs.Step, model.step),
                 as_activity(jobs.Compact, model.compact),
                 as_activity(jobs.RunTool, tools.run, lean=False),
@@ -136,6 +136,7 @@ class FreewheelPlugin(SimplePlugin):
             await site.store.check_keys()
             await announce_keys(temporal, task_queue, self.settings.keyring)
             site.indexed = await _register_search_attributes(temporal)
+            await rescue.adopt_stranded(temporal, task_queue, site.store)
             self._started = True
             yield
         finally:

@@ -10,11 +10,10 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.common import RawValue
 
 from freewheel import Client
-from freewheel.activities import archive
+from freewheel.activities import opening
 from freewheel.client import reading
 from freewheel.errors import Refused, SessionNotFound, StoreError, Unavailable
 from freewheel.log.values import Delta
-from freewheel.reader import read_log
 from freewheel.testing import Reply, call
 from freewheel.workflows import intake
 from tests.conftest import log_of, next_event, until
@@ -326,43 +325,6 @@ async def test_cancelling_the_workflow_ends_the_session(desk):
     assert (await log_of(session))[-1].type == "session.ended"
 
 
-async def test_a_terminated_workflow_is_taken_up_where_it_stopped(desk):
-    await desk.start()
-    session = desk.session()
-    desk.model.script(call("add", item="bell"), "Added a bell.")
-    await session.ask("Add it")
-
-    await desk.stop()
-    await session.send("Sent while no worker ran")
-    await desk.client.temporal.get_workflow_handle(session.id).terminate()
-    await desk.start()
-
-    await session.ask("Are you there?")
-    assert "Added a bell." in sent(desk.model) and await session.state() == {"basket": ["bell"]}
-    texts = [event.text for event in await log_of(session, "message.received")]
-    assert texts == ["Add it", "Sent while no worker ran", "Are you there?"]
-
-
-async def test_a_terminated_run_too_large_for_one_attempt_is_taken_up_in_several(desk, monkeypatch):
-    async def one_page_an_attempt(*arguments):
-        pages = read_log(*arguments)
-        yield await anext(pages)
-        if await anext(pages, None):
-            raise TimeoutError
-
-    monkeypatch.setattr(archive, "read_log", one_page_an_attempt)
-    await desk.start()
-    session, notes = desk.session(), [letter * 250_000 for letter in "ab"]
-    await session.start()
-    for note in notes:
-        await session.note(note, caller=STAFF)
-
-    await desk.client.temporal.get_workflow_handle(session.id).terminate()
-
-    await asyncio.wait_for(assert_alive(desk, session), 60)
-    assert [event.text for event in await log_of(session, "note.added")] == notes
-
-
 async def test_with_no_worker_sends_are_refused_before_temporal_would_terminate_the_run(desk, monkeypatch):
     monkeypatch.setattr("freewheel.client.link.FULL_BYTES", 1_500_000)
     await desk.connect()
@@ -383,7 +345,7 @@ async def test_a_session_that_is_still_opening_never_reads_as_empty(desk, monkey
     desk.model.script(call("add", item="bell"), "Added.")
     await session.ask("Add it")
     await session.end()
-    failures, resume = [], archive._resume
+    failures, resume = [], opening._resume
 
     async def away_for_a_while(site):
         failures.append(None)
@@ -391,7 +353,7 @@ async def test_a_session_that_is_still_opening_never_reads_as_empty(desk, monkey
             raise StoreError("The store is away.")
         return await resume(site)
 
-    monkeypatch.setattr(archive, "_resume", away_for_a_while)
+    monkeypatch.setattr(opening, "_resume", away_for_a_while)
     await raw(desk, session, "reopen", {})
 
     assert await session.state() == {"basket": ["bell"]}

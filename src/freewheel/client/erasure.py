@@ -8,23 +8,19 @@ A worker that writes after that finds its run gone, and takes the write back (`a
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from typing import TypeVar
 
-from pydantic import ValidationError
 from temporalio.api.common.v1 import WorkflowExecution as RunName
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
-from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
-from temporalio.common import RawValue
+from temporalio.client import WorkflowExecutionStatus
 
 from freewheel.client.link import Link
-from freewheel.client.remote import Remote, unless_missing
+from freewheel.client.remote import Remote
 from freewheel.errors import Refused, SessionNotFound, Unavailable
 from freewheel.log import wire
-from freewheel.log.jobs import Start
-from freewheel.log.values import Caller, Record
+from freewheel.log.values import Record
+from freewheel.runs import has_run, is_indexed, owner_of, runs_of, runs_on, unless_missing
 from freewheel.store import Store
-from freewheel.visibility import is_indexed, runs_of, runs_on
 
 PATIENCE = 300
 """Seconds. A stock server takes up to a minute to delete a run that has just closed."""
@@ -103,24 +99,11 @@ class Eraser:
             name = wire.OWNER_KEY.name
             query += f" AND ({name} IS NULL OR {name} = '{await self._store.owner_key(self._owner)}')"
         async for run in self._temporal.list_workflows(query):
-            owner = None if run.id in found else await self._owner_of(run)
+            owner = None if run.id in found else await owner_of(self._temporal, run)
             # Whoever starts a workflow can name any owner. The manifest has the last word.
             if owner and owner.id == self._owner and not await self._store.session(run.id).manifest():
                 found.append(run.id)
         return found
-
-    async def _owner_of(self, run: WorkflowExecution) -> Caller | None:
-        if wire.MEMO in run.raw_info.memo.fields:
-            return (await wire.card_of(run)).owner
-        # Another SDK started it, and no worker has seen it yet.
-        with unless_missing(), suppress(ValidationError):
-            first = await anext(
-                self._temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history_events()
-            )
-            payloads = first.workflow_execution_started_event_attributes.input.payloads[:1]
-            for start in await self._temporal.data_converter.decode(payloads, [RawValue]):
-                return Start.model_validate_json(start.payload.data).owner
-        return None
 
     async def _survey(self, session_ids: list[str], *, stop: bool) -> None:
         """Note each run of these sessions and of all that come of them."""
@@ -178,17 +161,11 @@ class Eraser:
     async def _deleted_by(self, deadline: float) -> bool:
         for session_id, runs in self._runs.items():
             for run_id in runs:
-                while await self._has_run(session_id, run_id):
+                while await has_run(self._temporal, session_id, run_id):
                     if time.monotonic() > deadline:
                         return False
                     await asyncio.sleep(0.25)
         return True
-
-    async def _has_run(self, session_id: str, run_id: str) -> bool:
-        with unless_missing():
-            await self._temporal.get_workflow_handle(session_id, run_id=run_id).describe()
-            return True
-        return False
 
     async def _exists(self, session_id: str) -> bool:
         return bool(

@@ -20,7 +20,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from freewheel.client.listing import SessionInfo, info_of, stored_info
-from freewheel.client.remote import Remote, reaching, unless_missing
+from freewheel.client.remote import Remote, reaching
 from freewheel.errors import Refused, SessionNotFound, StoreError, Unavailable
 from freewheel.log import wire
 from freewheel.log.answer import Answer
@@ -29,6 +29,7 @@ from freewheel.log.inputs import Input
 from freewheel.log.jobs import Start
 from freewheel.log.values import Caller
 from freewheel.reader import BEYOND, read_log, read_page
+from freewheel.runs import unless_missing
 from freewheel.store import SessionStore
 
 FULL_BYTES = 32 * 1024 * 1024

@@ -5,14 +5,14 @@ from datetime import datetime
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 
-from freewheel.client.remote import Remote, unless_missing
+from freewheel.client.remote import Remote
 from freewheel.errors import StoreError
 from freewheel.log import wire
 from freewheel.log.inputs import Need
 from freewheel.log.values import Caller, Record
+from freewheel.runs import is_indexed, quoted, runs_on, unless_missing
 from freewheel.store import SessionStore
 from freewheel.store.session import ENDED
-from freewheel.visibility import is_indexed, quoted, runs_on
 
 
 class SessionInfo(Record):

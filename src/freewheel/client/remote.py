@@ -13,7 +13,7 @@ from typing import NamedTuple
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from freewheel.errors import Unavailable
 from freewheel.keys import Keyring
@@ -37,15 +37,6 @@ def reaching() -> Iterator[None]:
         raise Unavailable(
             f"Temporal didn't take the request ({error.status.name}): {error.message}"
         ) from error
-
-
-@contextmanager
-def unless_missing() -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
 
 
 class Trust(NamedTuple):

@@ -6,12 +6,13 @@ from google.protobuf.message import DecodeError
 from temporalio.api.history.v1 import History
 
 from freewheel.client import Client
-from freewheel.client.remote import reaching, unless_missing
+from freewheel.client.remote import reaching
 from freewheel.debugger.histories import carried, decrypt, start_of
 from freewheel.debugger.recording import Recording, blobs_of
 from freewheel.debugger.replaying import complete_log
 from freewheel.errors import SessionNotFound, StoreError, Unavailable
 from freewheel.log import events as e
+from freewheel.runs import history_of
 from freewheel.store import SessionStore
 
 NO_WORKER = "No worker answered, so the events that aren't archived yet are as today's code replays them."
@@ -106,10 +107,8 @@ async def _read_runs(client: Client, files: SessionStore, recording: Recording) 
 
 
 async def _from_temporal(client: Client, session_id: str, run_id: str | None) -> History | None:
-    with reaching(), unless_missing():
-        found = await client.temporal.get_workflow_handle(session_id, run_id=run_id).fetch_history()
-        return History(events=found.events)
-    return None
+    with reaching():
+        return await history_of(client.temporal, session_id, run_id)
 
 
 async def _from_store(files: SessionStore, run_id: str) -> History:

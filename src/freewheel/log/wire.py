@@ -1,5 +1,6 @@
 """How a session looks on Temporal: its names, and its payloads."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -59,6 +60,11 @@ def pack_lean(value: BaseModel) -> RawValue:
     That makes those defaults part of the stored format. To change one for new agents, change it where they are written.
     """
     return pack(value.model_dump_json(exclude_defaults=True).encode())
+
+
+def body_of(arguments: Sequence[RawValue]) -> bytes:
+    """Of a signal or an update."""
+    return (arguments[0].payload.data if arguments else b"") or b"{}"
 
 
 def as_json(value: BaseModel) -> Any:

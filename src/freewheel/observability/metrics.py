@@ -9,7 +9,7 @@ from temporalio.service import RPCError
 
 from freewheel.log import wire
 from freewheel.log.inputs import Need
-from freewheel.visibility import runs_on
+from freewheel.runs import runs_on
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 300, 1800)
 COUNT_SECONDS = 3
