@@ -1,7 +1,7 @@
 """Keeps a query from spoiling a session's history.
 
 A query that waited for a worker comes with the history as it is by then, which may end in events that no workflow
-task has delivered. The SDK (1.38) runs the workflow on those phantoms, at the time of the task before, and keeps the
+task has delivered, or in a task that will time out. The SDK (1.38) runs the workflow on those phantoms, and keeps the
 run cached. The real task then goes on from there, and records commands in an order that no replay will reproduce.
 So a run that has seen phantoms must leave the cache before it works on a real task.
 
@@ -48,19 +48,19 @@ class _Guarded:
         evict: Callable[[str], None],
     ) -> None:
         self._activate, self._evict = activate, evict
-        self._length = self._size = 0
-        self._has_phantoms = False
+        self._replayed_to = 0
+        """The length of history at the last news, if that came by replay."""
 
     def __call__(self, act: WorkflowActivation) -> WorkflowActivationCompletion:
         if any(job.query_workflow.query_id == LONE_QUERY for job in act.jobs):
             completion = self._activate(act)
-            if self._has_phantoms or any(map(_is_failed_query, completion.successful.commands)):
+            # Had a task committed that news, its completion would have made the history longer.
+            has_phantoms = act.history_length == self._replayed_to
+            if has_phantoms or any(map(_is_failed_query, completion.successful.commands)):
                 self._evict(act.run_id)
             return completion
-        if act.history_length > self._length and not act.jobs[0].HasField("query_workflow"):
-            # Only the start of a task brings a new size.
-            self._has_phantoms = act.history_size_bytes == self._size
-            self._length, self._size = act.history_length, act.history_size_bytes
+        if not all(job.HasField("query_workflow") for job in act.jobs):
+            self._replayed_to = act.history_length if act.is_replaying else 0
         return self._activate(act)
 
 

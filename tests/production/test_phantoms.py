@@ -1,7 +1,11 @@
 import asyncio
 from datetime import UTC, datetime
 
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, RespondQueryTaskCompletedRequest
+
 from freewheel.debugger import read_session, replay
+from freewheel.log.book import RESIDENT
 from tests.conftest import log_of
 
 
@@ -28,3 +32,45 @@ async def test_a_query_that_waits_through_a_deploy_spoils_no_history(site):
         assert (await session.wait("two")).text == "Heard two"
         assert (await log_of(session, "message.received"))[-1].at > sent
         assert await replay(await read_session(site.client, session.id, runs=True)) == []
+
+
+async def test_a_query_that_meets_a_task_which_a_dead_worker_took_spoils_no_history(site):
+    await site.start()
+    session = site.session()
+    await session.ask("one")
+    await site.stop()
+    service, queue = site.client.temporal.workflow_service, TaskQueue(name=site.settings.task_queue)
+    handle = site.client.temporal.get_workflow_handle(session.id)
+    waiting = asyncio.gather(*(handle.query("state") for _ in range(20)), return_exceptions=True)
+    await asyncio.sleep(1.5)  # Until they give up on the stopped worker's own queue.
+    await session.send("two", id="two")
+    await asyncio.sleep(0.3)
+    # The task comes among the queries, in no set order. Those that are left go to the next worker.
+    poll = PollWorkflowTaskQueueRequest(namespace="default", task_queue=queue)
+    while (task := await service.poll_workflow_task_queue(poll)).HasField("query"):
+        refusal = RespondQueryTaskCompletedRequest(
+            namespace="default", task_token=task.task_token, completed_type="QUERY_RESULT_TYPE_FAILED"
+        )
+        await service.respond_query_task_completed(refusal)
+
+    await site.start()
+    await session.wait("two")
+
+    await waiting
+    assert await replay(await read_session(site.client, session.id, runs=True)) == []
+
+
+async def test_a_query_of_an_idle_session_leaves_it_cached(site):
+    await site.start()
+    session = site.session()
+    await session.ask("one")
+    await site.restart()
+    run_id = (await session.info()).run_id
+
+    await session.state()
+    book = RESIDENT[run_id]
+    await session.state()
+    await session.ask("two")
+    await session.state()
+
+    assert RESIDENT[run_id] is book
