@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from freewheel.log.book import Book
 from freewheel.log.events import Event
@@ -45,6 +46,14 @@ class Cancel:
 Command = Run | StartChild | Signal
 
 
+class Spot(NamedTuple):
+    """Where an input is in the log."""
+
+    start: int
+    """The first event to read, to learn what came of it."""
+    own: int
+
+
 @dataclass
 class Ledger:
     session_id: str
@@ -60,8 +69,8 @@ class Ledger:
     """By key, the commands whose results are still to come."""
     commands: list[tuple[str, Command | Cancel]] = field(default_factory=list)
     """Those that the workflow has yet to pick up."""
-    places: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """By input id, where to start reading to learn what came of it, and its own event."""
+    places: dict[str, Spot] = field(default_factory=dict)
+    """By input id."""
     traces: dict[int, str] = field(default_factory=dict)
     """By `seq`, the `traceparent` of the input that led to an event."""
     last_at: datetime = NEVER
@@ -77,7 +86,7 @@ class Ledger:
         if event.turn is None and turn:
             event.turn = turn.number
         if event.input_id:
-            self.places[event.input_id] = turn.seq if turn else event.seq, event.seq
+            self.places[event.input_id] = Spot(turn.seq if turn else event.seq, event.seq)
         self.standing.apply(event)
         self.book.events.append(event)
         self.last_at = event.at

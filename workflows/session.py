@@ -15,7 +15,7 @@ from temporalio.exceptions import ApplicationError
 from freewheel.log import inputs, wire
 from freewheel.log.answer import Answer, Listener
 from freewheel.workflows import commands, intake, rules
-from freewheel.workflows.ledger import Cancel, Ledger, Run
+from freewheel.workflows.ledger import Cancel, Ledger, Run, Spot
 from freewheel.workflows.opening import open_run
 from freewheel.workflows.report import Reporter
 from freewheel.workflows.rollover import Archivist
@@ -88,15 +88,14 @@ class Session:
     async def update(self, name: str, arguments: Sequence[RawValue]) -> RawValue:
         """The same inputs as the signals, answered with what came of them. `WAIT` asks about an earlier one."""
         ledger, body = self._ledger, wire.body_of(arguments)
-        input_id, places = intake.id_in(body), list[tuple[int, int]]()
+        input_id, spots = intake.id_in(body) or "", list[Spot | None]()
         if name != wire.WAIT:
             self.signal(name, arguments)
-        self._news.append(lambda: places.append(ledger.places.get(input_id or "", (0, 0))))
-        await workflow.wait_condition(lambda: bool(places))
-        place, since = places[0]
-        if input_id is None or place < ledger.book.first or self._listeners >= MAX_LISTENERS:
+        self._news.append(lambda: spots.append(ledger.places.get(input_id)))
+        await workflow.wait_condition(lambda: bool(spots))
+        if (spot := spots[0]) is None or spot.start < ledger.book.first or self._listeners >= MAX_LISTENERS:
             return wire.pack_lean(Answer(pending=True))
-        listener, heard = Listener(input_id, since), place - 1
+        listener, heard = Listener(input_id, spot.own), spot.start - 1
 
         def settled() -> bool:
             nonlocal heard

@@ -12,7 +12,8 @@ from temporalio.common import RawValue
 from freewheel import Client
 from freewheel.activities import opening
 from freewheel.client import reading
-from freewheel.errors import Refused, SessionNotFound, StoreError, Unavailable
+from freewheel.errors import FreewheelError, Refused, SessionNotFound, StoreError, Unavailable
+from freewheel.log.book import Book
 from freewheel.log.values import Delta
 from freewheel.testing import Reply, call
 from freewheel.workflows import intake
@@ -357,6 +358,16 @@ async def test_a_session_that_is_still_opening_never_reads_as_empty(desk, monkey
     await raw(desk, session, "reopen", {})
 
     assert await session.state() == {"basket": ["bell"]}
+
+
+async def test_a_client_that_meets_a_newer_kind_of_event_asks_for_an_upgrade(desk, monkeypatch):
+    await desk.start()
+    session, page = desk.session(), Book.page
+    await session.ask("Hello")
+    monkeypatch.setattr(Book, "page", lambda *given: page(*given).replace(b"turn.ended", b"turn.rated"))
+
+    with pytest.raises(FreewheelError, match="Upgrade this process"):
+        await log_of(session)
 
 
 async def test_an_idle_session_ends_if_the_agent_says_so(desk):

@@ -173,8 +173,13 @@ async def test_staff_record_what_became_of_an_unknown_call(desk):
 
     with pytest.raises(Refused, match="staff"):
         await session.resolve(unknown.id, "sent")
-    with pytest.raises(Refused, match="output if it took effect"):
+    with pytest.raises(Refused, match="either output"):
         await session.resolve(unknown.id, caller=STAFF)
+    with pytest.raises(Refused, match="either output"):
+        await session.resolve(unknown.id, "sent", error="It bounced.", caller=STAFF)
+    handle = desk.client.temporal.get_workflow_handle(session.id)
+    await handle.signal("resolve", {"call_id": unknown.id, "caller": STAFF.model_dump()})
+    assert "either output" in (await log_of(session, "input.rejected"))[-1].reason
     await session.resolve(unknown.id, {"reference": 77}, caller=STAFF)
 
     resolved = (await log_of(session, "call.finished"))[-1]
@@ -183,6 +188,18 @@ async def test_staff_record_what_became_of_an_unknown_call(desk):
     assert "77" in sent(desk.model)
     with pytest.raises(Refused, match="no call"):
         await session.resolve(unknown.id, error="It bounced.", caller=STAFF)
+
+
+async def test_an_unknown_call_can_have_taken_effect_with_no_output(desk):
+    await desk.start({"tools/wire.py": tool_file("def wire()", "gate('never')", options="timeout=0.2")})
+    session = desk.session()
+    desk.model.script(call("wire"), "I can't tell.")
+    unknown = (await session.ask("Wire it")).calls[0]
+
+    await session.resolve(unknown.id, None, caller=STAFF)
+
+    resolved = (await log_of(session, "call.finished"))[-1]
+    assert (resolved.status, resolved.output.value) == ("output-available", None)
 
 
 async def test_activities_have_summaries_and_logs_have_ids_but_no_text(desk):

@@ -6,10 +6,13 @@ import sys
 import openai
 import pytest
 from google import genai
+from starlette.responses import JSONResponse
 
 from freewheel.errors import AgentError
 from freewheel.log.values import Prompt
-from freewheel.providers import Gemini, OpenAI, provider_for
+from freewheel.ports import listen_locally
+from freewheel.providers import Gemini, ModelError, OpenAI, provider_for
+from freewheel.serving import serving
 from freewheel.testing import Failure, Reply, call, thinking
 
 from .conftest import Api, only, user
@@ -150,3 +153,16 @@ async def test_a_gemini_client_that_is_passed_in_does_not_retry(api):
     await Api(Gemini("gemini-3.8-flash", client=client), api.server).failure(Failure(500))
     await client.aio.aclose()
     assert len(api.server.requests) == 1
+
+
+@pytest.mark.parametrize(("finer", "seconds"), [("250", 0.25), ("soon", 1), ("-5", 1)])
+async def test_a_wait_in_milliseconds_comes_before_one_in_seconds(finer, seconds):
+    app = JSONResponse(
+        {"error": {"message": "Slow down"}}, 429, {"retry-after": "1", "retry-after-ms": finer}
+    )
+    listener = listen_locally()
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    async with serving(app, listener), openai.AsyncOpenAI(base_url=url, api_key="k", max_retries=0) as client:
+        with pytest.raises(ModelError) as raised:
+            await OpenAI("gpt-4o", client=client).generate("Hi")
+    assert raised.value.retry_after == seconds

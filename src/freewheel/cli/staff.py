@@ -60,7 +60,7 @@ async def resolve(
     """
     if (output is None) == (error is None):
         raise FreewheelError("Give --output JSON if the call took effect, or --error TEXT if it didn't.")
-    caller, value = who.caller(role="staff"), None if output is None else json_from(output, "--output")
+    caller, value = who.caller(role="staff"), ... if output is None else json_from(output, "--output")
     async with existing(session) as handle:
         await handle.resolve(call, value, error=error, caller=caller)
     print_text("Recorded.")

@@ -147,10 +147,8 @@ class Session(Reader):
         self, call_id: str, output: Any = ..., *, error: str | None = None, caller: Caller | None = None
     ) -> None:
         """For staff: record what became of a call whose outcome is unknown. Give `error` if it had no effect."""
-        if output is ... and error is None:
-            raise Refused("invalid", "Give the call's output if it took effect, or error= if it didn't.")
-        plain = None if output is ... else _plain(output)
-        item = self._input(i.Resolve, caller, call_id=call_id, output=plain, error=error)
+        given = {} if output is ... else {"output": _plain(output)}
+        item = self._input(i.Resolve, caller, None, call_id=call_id, error=error, **given)
         await self._perform(item, after_end=True)
 
     async def set_state(self, slot: "Slot[Any] | str", value: Any, *, caller: Caller | None = None) -> None:

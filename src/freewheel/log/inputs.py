@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError
+from pydantic import MISSING, AfterValidator, ConfigDict, Field, ValidationError
 from pydantic_core import PydanticCustomError, to_json
 
 from freewheel.log.events import Decision, TurnStatus
@@ -135,8 +135,14 @@ class Resolve(Input):
 
     action, staff_only = "resolve", True
     call_id: Name
-    output: Data = None
+    output: Data = MISSING
     error: Reason | None = None
+
+    def model_post_init(self, context: Any) -> None:
+        if (self.output is MISSING) == (self.error is None):
+            raise PydanticCustomError(
+                "which", "give either output, if the call took effect, or error, if it didn't"
+            )
 
 
 class SetState(Input):

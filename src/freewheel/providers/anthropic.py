@@ -11,7 +11,7 @@ from freewheel.errors import FreewheelError
 from freewheel.log.messages import Messages
 from freewheel.log.values import Prompt
 from freewheel.providers.draft import Draft
-from freewheel.providers.faults import ModelError, refusal, unreachable
+from freewheel.providers.faults import ModelError, refusal, unreachable, wait_asked
 from freewheel.providers.provider import SILENCE, Provider, with_options
 from freewheel.providers.schemas import spec_for
 from freewheel.providers.searches import without_remains
@@ -126,7 +126,7 @@ class Anthropic(Provider):
                 status,
                 str(error.api_message or error.message),
                 f"{error.type} {error.error_code}",
-                error.response.headers.get("retry-after"),
+                wait_asked(error.response.headers),
             ) from error
         except anthropic.CredentialsError as error:
             raise ModelError(f"Anthropic's credentials can't be loaded: {error}", "fatal") from error

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 from freewheel.errors import FreewheelError
 from freewheel.log.values import Fault
@@ -90,6 +91,12 @@ def unreachable(api: str, key: str, url: str, error: BaseException) -> ModelErro
     if re.search("LocalProtocolError|UnicodeEncodeError|control character", f"{cause} {error}"):
         return ModelError(f"The request to {api} holds a stray character. Check {key} for one.", "fatal")
     return ModelError(f"The request to {api} failed ({cause}). Check the network and {url}.")
+
+
+def wait_asked(headers: Mapping[str, str]) -> str | None:
+    """In seconds. Both Anthropic's SDK and OpenAI's put the finer header first."""
+    milliseconds = _seconds(headers.get("retry-after-ms"))
+    return headers.get("retry-after") if milliseconds is None else str(milliseconds / 1000)
 
 
 def _seconds(header: str | None) -> float | None:

@@ -12,7 +12,7 @@ from freewheel.errors import AgentError, FreewheelError
 from freewheel.log.values import Message, Prompt
 from freewheel.providers import openai_chat, openai_responses
 from freewheel.providers.draft import Draft
-from freewheel.providers.faults import unreachable
+from freewheel.providers.faults import unreachable, wait_asked
 from freewheel.providers.openai_terms import failure
 from freewheel.providers.provider import SILENCE, Provider, with_options
 
@@ -95,7 +95,7 @@ class OpenAI(Provider):
         except openai.APIError as error:
             status = wait = None
             if isinstance(error, openai.APIStatusError):
-                status, wait = error.status_code, error.response.headers.get("retry-after")
+                status, wait = error.status_code, wait_asked(error.response.headers)
             message = error.body.get("message") if isinstance(error.body, dict) else None
             raise failure(str(message or error), error.type, error.code, status, wait) from error
         except Exception as error:

@@ -191,7 +191,7 @@ async def add_note(body: b.Writing, session: TheSession, caller: Staff) -> None:
 @staff.post("/calls/{call_id}/resolve", status_code=204)
 async def resolve(call_id: str, body: b.Resolution, session: TheSession, caller: Staff) -> None:
     """Record what became of a call whose outcome is unknown."""
-    await session.resolve(call_id, body.output, error=body.error, caller=caller)
+    await session.resolve(call_id, **body.model_dump(exclude_unset=True), caller=caller)
 
 
 @staff.put("/state/{slot}", status_code=204)

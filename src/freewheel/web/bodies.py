@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypeVar
 from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
 from freewheel.client import SessionInfo
@@ -70,12 +70,6 @@ class Reason(Body):
 class Resolution(Body):
     output: i.Data = Field(None, description="Give this, even as null, if the call took effect.")
     error: i.Reason | None = Field(None, description="Give this instead if it had none.")
-
-    @model_validator(mode="after")
-    def _says_which(self) -> Self:
-        if ("output" in self.model_fields_set) == (self.error is not None):
-            raise ValueError("give either output, if the call took effect, or error, if it didn't")
-        return self
 
 
 class NewValue(Body):
