@@ -1,7 +1,6 @@
 """Carries out the rules' commands on Temporal."""
 
 import asyncio
-from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -13,9 +12,6 @@ from freewheel.workflows.ledger import Command, Run, Signal, StartChild
 
 HEARTBEAT = timedelta(seconds=3)
 """How soon a dead worker is noticed. A worker beats every second, from a loop that runs none of the agent's code."""
-
-NEIGHBOURS = 7
-"""Two workflow tasks that start within this many history events have no other between them that could matter."""
 
 ONCE = RetryPolicy(maximum_attempts=1)
 FOR_EVER = RetryPolicy(initial_interval=timedelta(milliseconds=500), maximum_interval=timedelta(seconds=10))
@@ -51,35 +47,6 @@ def start(command: Command) -> asyncio.Future[Any]:
                 task_timeout=timedelta(seconds=wire.TASK_SECONDS),
             )
             return asyncio.create_task(started)
-
-
-class Spacer:
-    """Keeps each workflow task apart from the next on replay.
-
-    A query that arrives while a local activity runs makes the SDK complete the task and force another. On replay it
-    joins the two if neither the first nor the one before it issued a command. Their news would then have another
-    time and order, and so make another log. A local activity isn't a command until it has finished.
-    """
-
-    def __init__(self) -> None:
-        self._commanded_at = 0
-
-    def note(self, started: list[Command], running: Iterable[Command]) -> None:
-        length = workflow.info().get_current_history_length()
-        if not all(map(_is_local, started)):
-            self._commanded_at = length
-        elif length - self._commanded_at > NEIGHBOURS and any(map(_is_local, running)):
-            mark_task()
-            self._commanded_at = length
-
-
-def mark_task() -> None:
-    """Issue a command that does nothing."""
-    workflow.upsert_memo({"freewheel_task": workflow.info().get_current_history_length()})
-
-
-def _is_local(command: Command) -> bool:
-    return isinstance(command, Run) and command.local
 
 
 def result_of(handle: asyncio.Future[Any]) -> bytes | None:

@@ -46,6 +46,10 @@ class Cancel:
 Command = Run | StartChild | Signal
 
 
+def is_local(command: Command) -> bool:
+    return isinstance(command, Run) and command.local
+
+
 class Spot(NamedTuple):
     """Where an input is in the log."""
 

@@ -13,6 +13,7 @@ from freewheel.log.book import RESIDENT, Book
 from freewheel.workflows import commands, rules
 from freewheel.workflows.ledger import Ledger, Run
 from freewheel.workflows.rollover import ARCHIVE_SECONDS
+from freewheel.workflows.spacing import mark_task
 
 OPEN_SECONDS = 2
 """A local activity holds one of its worker's few workflow tasks, so a slow store is waited for in a remote one."""
@@ -38,8 +39,8 @@ async def open_run(ledger: Ledger, given: bytes) -> Opening:
         job = jobs.Open(owner=ledger.standing.owner, parent=ledger.standing.parent)
     else:
         job = jobs.Open(incarnation=info.first_execution_run_id, owner=start.owner, parent=start.parent)
-    # As `Spacer` explains. Joined with the next task, this one would also change which local results come together.
-    commands.mark_task()
+    # Joined with the next task, this one would change which results of local activities come together.
+    mark_task()
     try:
         result = await asyncio.shield(commands.start(Run(job, "open", OPEN_SECONDS, local=True)))
     except FailureError:

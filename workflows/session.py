@@ -15,10 +15,11 @@ from temporalio.exceptions import ApplicationError
 from freewheel.log import inputs, wire
 from freewheel.log.answer import Answer, Listener
 from freewheel.workflows import commands, intake, rules
-from freewheel.workflows.ledger import Cancel, Ledger, Run, Spot
+from freewheel.workflows.ledger import Cancel, Ledger, Run, Spot, is_local
 from freewheel.workflows.opening import open_run
 from freewheel.workflows.report import Reporter
 from freewheel.workflows.rollover import Archivist
+from freewheel.workflows.spacing import Spacer
 from freewheel.workflows.watch import Watch
 
 MAX_LISTENERS = 6
@@ -46,7 +47,7 @@ class Session:
         self._news: deque[Callable[[], object]] = deque()
         self._handles: dict[str, asyncio.Future[Any]] = {}
         self._alarms: set[datetime] = set()
-        self._spacer = commands.Spacer()
+        self._spacer = Spacer()
         self._listeners = 0
         self._closing = False
 
@@ -68,6 +69,7 @@ class Session:
             if self._news:
                 continue
             ledger.book.heads[workflow.info().get_current_history_length()] = ledger.book.head
+            self._spacer.keep_apart()
             reporter.report()
             watch.catch_up()
             if leave := archivist.settle():
@@ -89,6 +91,7 @@ class Session:
         """The same inputs as the signals, answered with what came of them. `WAIT` asks about an earlier one."""
         ledger, body = self._ledger, wire.body_of(arguments)
         input_id, spots = intake.id_in(body) or "", list[Spot | None]()
+        self._spacer.count()
         if name != wire.WAIT:
             self.signal(name, arguments)
         self._news.append(lambda: spots.append(ledger.places.get(input_id)))
@@ -164,10 +167,11 @@ class Session:
             if not isinstance(command, Cancel):
                 handle = self._handles[key] = commands.start(watch.traced(command))
                 handle.add_done_callback(partial(self._done, key))
+                if not is_local(command):
+                    self._spacer.count()
             elif isinstance(run := ledger.running.get(key), Run) and not run.local and not run.insist:
                 self._handles[key].cancel()
-        started = [command for _, command in ledger.commands if not isinstance(command, Cancel)]
-        self._spacer.note(started, ledger.running.values())
+                self._spacer.forget()
         ledger.commands.clear()
         # Timers are never cancelled: one that is no longer needed only makes the rules look again.
         if ledger.alarm and all(ledger.alarm < other for other in self._alarms):
@@ -179,6 +183,8 @@ class Session:
 
     def _done(self, key: str, handle: asyncio.Future[Any]) -> None:
         del self._handles[key]
+        if is_local(self._ledger.running[key]):
+            self._spacer.count()
         self._news.append(partial(rules.complete, self._ledger, key, commands.result_of(handle)))
 
     def _ring(self, alarm: datetime) -> None:

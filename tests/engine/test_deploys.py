@@ -4,6 +4,7 @@ import asyncio
 import signal
 from contextlib import asynccontextmanager, suppress
 
+import pytest
 from temporalio.client import WorkflowQueryFailedError
 
 from freewheel.authoring import load_agent
@@ -257,3 +258,31 @@ async def test_a_query_that_cuts_in_on_the_opening_of_a_run_leaves_a_log_that_re
     recording = await read_session(desk.client, session.id, runs=True)
     assert len(recording.runs) > 3
     assert await replay(recording) == []
+
+
+async def is_idle(world, session):
+    found = await world.client.temporal.get_workflow_handle(session.id).describe()
+    return not found.raw_description.HasField("pending_workflow_task")
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_inputs_that_started_nothing_keep_their_times_when_a_new_worker_is_asked(desk, cancelled):
+    await desk.start()
+    session = desk.session()
+    await session.ask("Hello")
+    for count in (1, 2, 3):
+        for _ in range(count):
+            await session.notify("news", wake=False)
+            await until(lambda: is_idle(desk, session))
+        if cancelled:  # A step that is cancelled in the task that asked for it never reaches Temporal.
+            await desk.stop()
+            await session.send("Never mind")
+            await desk.client.temporal.get_workflow_handle(session.id).signal("cancel_turn")
+            await desk.start()
+        await until(lambda: is_idle(desk, session))
+        before = await log_of(session)
+
+        await desk.restart()
+        await session.ask("Any news?")
+
+        assert (await log_of(session))[: len(before)] == before
