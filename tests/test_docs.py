@@ -142,6 +142,6 @@ def anchors(page):
 
 
 def test_each_guarantee_names_a_test_that_exists():
-    source = "".join(path.read_text("utf-8") for path in (ROOT / "tests/engine").glob("test_*.py"))
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
     named = re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text("utf-8"))
     assert named and [name for name in named if f"def {name}(" not in source] == []

@@ -252,7 +252,7 @@ class Session(RuleBasedStateMachine):
     def an_unknown_outcome_becomes_known(self, by_staff):
         call = self.calls("unknown")[0]
         late = i.LateOutcome(call_id=call.id, attempt=call.attempt, outcome=RETURNED)
-        self.send(i.Resolve(call_id=call.id, caller=STAFF) if by_staff else late)
+        self.send(i.Resolve(call_id=call.id, output="done", caller=STAFF) if by_staff else late)
 
     @precondition(lambda self: self.ledger.alarm)
     @rule()
