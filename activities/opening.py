@@ -10,6 +10,7 @@ from freewheel.activities.rescue import rescue
 from freewheel.activities.site import Site
 from freewheel.log import jobs
 from freewheel.log.values import Profile
+from freewheel.runs import has_run
 from freewheel.store import Manifest
 
 
@@ -25,7 +26,7 @@ async def open_session(site: Site, job: jobs.Open) -> jobs.Opened:
             owner=owner,
             parent=parent.session_id if parent else None,
         )
-        manifest = await site.files.claim_manifest(mine)
+        manifest = await _claim(site, mine)
         if manifest.incarnation == job.incarnation and await site.run_is_gone():
             await site.files.erase()
             raise ApplicationError("The session was erased as it began.", non_retryable=True)
@@ -52,6 +53,17 @@ async def open_session(site: Site, job: jobs.Open) -> jobs.Opened:
         indexed=site.indexed,
         roll_at=site.roll_at,
     )
+
+
+async def _claim(site: Site, mine: Manifest) -> Manifest:
+    """A run that tried before this one comes first, unless it has been erased."""
+    earlier = site.unclaimed.get(site.session_id)
+    if earlier and await has_run(activity.client(), site.session_id, earlier.incarnation):
+        mine = earlier
+    site.unclaimed[site.session_id] = mine
+    manifest = await site.files.claim_manifest(mine)
+    site.unclaimed.pop(site.session_id, None)
+    return manifest
 
 
 async def _resume(site: Site) -> jobs.Carry:

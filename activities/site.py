@@ -4,7 +4,7 @@ import asyncio
 import functools
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ from freewheel.log.book import RESIDENT
 from freewheel.log.events import Event
 from freewheel.observability.calls import SCENE
 from freewheel.reader import read_log
-from freewheel.store import SessionStore, Store
+from freewheel.store import Manifest, SessionStore, Store
 
 BEAT_SECONDS = 1.0
 TARDY = timedelta(seconds=0.5)
@@ -38,6 +38,8 @@ class Site:
     live: Live
     roll_at: int
     indexed: bool = False
+    unclaimed: dict[str, Manifest] = field(default_factory=dict)
+    """By session, the manifests that the store was away for. Their runs may be terminated before it is back."""
 
     @property
     def session_id(self) -> str:
@@ -68,10 +70,9 @@ class Site:
                 await self.files.erase()
         return result
 
-    async def query(self, name: str, argument: object, run_id: str | None = None) -> bytes:
-        """Ask a run: by default, the one that scheduled this activity."""
-        run_id = run_id or activity.info().workflow_run_id
-        run = activity.client().get_workflow_handle(self.session_id, run_id=run_id)
+    async def query(self, name: str, argument: object) -> bytes:
+        """Ask the run that scheduled this activity."""
+        run = activity.client().get_workflow_handle(self.session_id, run_id=activity.info().workflow_run_id)
         result: RawValue = await run.query(name, argument, result_type=RawValue)
         return result.payload.data
 

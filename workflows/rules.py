@@ -10,7 +10,7 @@ from datetime import timedelta
 from pydantic import ValidationError
 
 from freewheel.log import events as e
-from freewheel.log import jobs
+from freewheel.log import inputs, jobs
 from freewheel.log.outcomes import Overran, load_outcome
 from freewheel.log.values import Stored
 from freewheel.workflows import calls, edits, hooks, intake, requests, subagents, turns
@@ -50,6 +50,13 @@ def abandon(ledger: Ledger) -> None:
     for call in list(ledger.standing.calls.values()):
         if call.status == "straggling":
             fail(ledger, call, "The outcome is unknown: the session was stopped while it ran.", unknown=True)
+
+
+def receive_late(ledger: Ledger, action: str, body: bytes) -> None:
+    """Take an input that a stopped run never got to. The work that it calls for is left to the next run."""
+    if action == inputs.CancelTurn.action and not ledger.standing.turn:
+        turns.advance(ledger)  # This only starts the turn that the cancel was meant for.
+    intake.receive(ledger, action, body)
 
 
 def fork(ledger: Ledger, origin: str, model: str | None = None, instructions: Stored | None = None) -> None:

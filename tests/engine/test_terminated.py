@@ -1,18 +1,23 @@
 """Runs that were terminated, and so archived nothing."""
 
-import asyncio
+import base64
 import json
+import os
 
 import pytest
+from temporalio.service import RPCError, RPCStatusCode
 
 from freewheel.activities import opening, rescue
+from freewheel.connection import connect
 from freewheel.debugger import read_session, replay
 from freewheel.errors import Refused, StoreError
 from freewheel.log import wire
-from freewheel.reader import read_log
-from freewheel.runs import runs_of
+from freewheel.runs import history_of, runs_of
+from freewheel.store import SessionStore
 from freewheel.testing import call
-from tests.conftest import log_of, until
+from freewheel.workflows import intake
+from tests.compatibility import story
+from tests.conftest import log_of, next_event, until
 from tests.engine.conftest import CUSTOMER, STAFF, STRANGER, assert_alive, sent
 
 
@@ -55,26 +60,6 @@ async def test_a_terminated_workflow_is_taken_up_where_it_stopped(desk):
     await session.ask("Are you there?")
     assert "Added a bell." in sent(desk.model) and await session.state() == {"basket": ["bell"]}
     assert await texts(session) == ["Add it", "Sent while no worker ran", "Are you there?"]
-
-
-async def test_a_terminated_run_too_large_for_one_attempt_is_taken_up_in_several(desk, monkeypatch):
-    async def one_page_an_attempt(*arguments):
-        pages = read_log(*arguments)
-        yield await anext(pages)
-        if await anext(pages, None):
-            raise TimeoutError
-
-    monkeypatch.setattr(rescue, "read_log", one_page_an_attempt)
-    await desk.start()
-    session, notes = desk.session(), [letter * 250_000 for letter in "ab"]
-    await session.start()
-    for note in notes:
-        await session.note(note, caller=STAFF)
-
-    await terminate(desk, session)
-
-    await asyncio.wait_for(assert_alive(desk, session), 60)
-    assert [event.text for event in await log_of(session, "note.added")] == notes
 
 
 @pytest.mark.parametrize("began", [True, False])
@@ -156,3 +141,139 @@ async def test_a_terminated_run_with_a_wrong_memo_stops_no_worker(desk):
     await desk.start()
 
     await assert_alive(desk, desk.session())
+
+
+async def test_a_worker_that_may_not_list_runs_still_starts(desk, monkeypatch):
+    async def denied(*_, **__):
+        raise RPCError("Denied.", RPCStatusCode.PERMISSION_DENIED, b"")
+
+    await desk.connect()
+    monkeypatch.setattr(desk.client.temporal.workflow_service, "list_workflow_executions", denied)
+
+    await desk.start()
+
+    await assert_alive(desk, desk.session())
+
+
+async def test_a_run_that_was_terminated_while_its_task_kept_failing_loses_nothing(desk, monkeypatch):
+    await desk.start()
+    session = desk.session()
+    await session.ask("Hello")
+    handle = desk.client.temporal.get_workflow_handle(session.id)
+
+    async def keeps_failing():
+        return (await handle.describe()).raw_description.pending_workflow_task.attempt >= 3
+
+    with monkeypatch.context() as bad_deploy:
+        bad_deploy.delattr(intake, "_authorise")
+        await session.send("Stuck")
+        await until(keeps_failing)
+        await terminate(desk, session)
+
+    await session.ask("Mended")
+    assert await texts(session) == ["Hello", "Stuck", "Mended"]
+
+
+async def test_a_first_run_that_was_terminated_while_the_store_was_away_loses_nothing(desk, monkeypatch):
+    tries = []
+
+    async def away(*_):
+        tries.append(None)
+        raise StoreError("The store is away.")
+
+    await desk.start()
+    session = desk.session()
+    with monkeypatch.context() as outage:
+        outage.setattr(SessionStore, "claim_manifest", away)
+        await session.send("One")
+        await until(lambda: len(tries) > 1)
+        await terminate(desk, session)
+
+    await session.ask("Two")
+    assert await texts(session) == ["One", "Two"]
+
+
+async def test_a_run_that_was_terminated_as_it_rolled_over_keeps_what_it_was_handed(desk, monkeypatch):
+    await desk.start(roll_at=30)
+    session, said = desk.session(), ["0"]
+    await session.ask("0")
+    first = (await session.info()).run_id
+    with monkeypatch.context() as outage:
+        outage.delattr(opening, "Profile")  # The next run can't open.
+        while (await session.info()).run_id == first:
+            said.append(str(len(said)))
+            await session.send(said[-1])
+        await terminate(desk, session)
+
+    async def unless_expired(temporal, session_id, run_id):
+        return None if run_id == first else await history_of(temporal, session_id, run_id)
+
+    monkeypatch.setattr(rescue, "history_of", unless_expired)
+    await session.ask("Last")
+    assert await texts(session) == [*said, "Last"]
+
+
+async def test_a_rescued_cancel_stops_the_turn_that_it_was_meant_for(desk):
+    await desk.connect()
+    session = desk.session()
+    await signal_with_start(desk, session, "message", {"text": "Charge me"})
+    await signal_with_start(desk, session, "cancel_turn")
+    await terminate(desk, session)
+    await desk.start()
+
+    await session.ask("Hello")
+    assert [event.status for event in await log_of(session, "turn.ended")] == ["cancelled", "completed"]
+
+
+async def test_a_rescued_approval_runs_its_call_though_a_turn_was_cut_off(desk):
+    await desk.start()
+    session = desk.session()
+    desk.model.script(call("order", item="bell"), "It waits.", call("peek", wait="cut"))
+    (request,) = (await session.ask("Order a bell")).requests
+    await session.send("Look")
+    await until(lambda: desk.traced("peek"))
+    await terminate(desk, session)
+    desk.open_gate("cut")
+    await desk.stop()
+    await signal_with_start(desk, session, "approve", {"request_id": request.id})
+    await terminate(desk, session)
+    await desk.start()
+
+    await session.ask("Well?")
+    assert desk.traced("order") == [["bell", None]]
+
+
+async def test_a_rescued_end_reaches_a_subagent_that_waits(desk):
+    files = {name: text for name, text in story.AGENT.items() if name.startswith("subagents")}
+    await desk.start({**files, "subagents/buyer/tools/book.py": story.AGENT["tools/book.py"]})
+    session = desk.session()
+    desk.model.script(call("buyer", task="Book"), call("book", day="Monday"), "It waits.", "It waits.")
+    assert (await session.ask("Book")).requests
+    (delegated,) = await log_of(session, "call.delegated")
+    await desk.stop()
+    await signal_with_start(desk, session, "end")
+    await terminate(desk, session)
+    await desk.start()
+
+    await signal_with_start(desk, session, "note", {"text": "Closed", "caller": STAFF.model_dump()})
+
+    ended = await next_event(desk.client.session(delegated.child), "session.ended")
+    assert ended.reason == "Its parent no longer needs it."
+
+
+async def test_a_signal_under_an_unknown_key_is_rejected_and_those_around_it_are_kept(desk):
+    ours, theirs = (base64.b64encode(os.urandom(32)).decode() for _ in range(2))
+    desk.settings.encryption_keys = [ours]
+    await desk.start()
+    session = desk.session()
+    await session.ask("One")
+    await desk.stop()
+    other = await connect(desk.settings.model_copy(update={"encryption_keys": [theirs]}), desk.server.address)
+    await other.get_workflow_handle(session.id).signal("message", {"text": "Sealed"})
+    await session.send("Two")
+    await terminate(desk, session)
+    await desk.start()
+
+    await session.ask("Three")
+    assert await texts(session) == ["One", "Two", "Three"]
+    assert "FREEWHEEL_ENCRYPTION_KEYS" in (await log_of(session, "input.rejected"))[0].reason

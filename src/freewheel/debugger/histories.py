@@ -5,15 +5,10 @@ from collections.abc import Iterator, Sequence
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload, SearchAttributes
 from temporalio.api.enums.v1 import EventType
-from temporalio.api.history.v1 import History, HistoryEvent, WorkflowExecutionStartedEventAttributes
+from temporalio.api.history.v1 import History, WorkflowExecutionStartedEventAttributes
 from temporalio.converter import PayloadCodec
 
 from freewheel.log import jobs
-
-_UPDATE_EVENTS = (
-    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ACCEPTED,
-    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_COMPLETED,
-)
 
 
 def start_of(run: History) -> WorkflowExecutionStartedEventAttributes:
@@ -54,16 +49,6 @@ def rolled_over(run: History) -> str:
     return run.events[-1].workflow_execution_continued_as_new_event_attributes.new_execution_run_id
 
 
-def settled(run: History) -> list[HistoryEvent]:
-    """The events that a worker has dealt with. Replaying any further would be running the workflow."""
-    done = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
-    events = list(run.events)
-    end = next((n + 1 for n in reversed(range(len(events))) if events[n].event_type == done), 0)
-    while 0 < end < len(events) and _is_command(events[end]):
-        end += 1
-    return events[:end]
-
-
 def payloads_in(message: Message) -> Iterator[Payload]:
     """All that a codec would have been given."""
     if isinstance(message, Payload):
@@ -81,8 +66,3 @@ async def decrypt(run: History, codec: PayloadCodec) -> None:
     for payload in list(payloads_in(run)):
         (plain,) = await codec.decode([payload])
         payload.CopyFrom(plain)
-
-
-def _is_command(event: HistoryEvent) -> bool:
-    attributes = getattr(event, event.WhichOneof("attributes") or "", None)
-    return event.event_type in _UPDATE_EVENTS or hasattr(attributes, "workflow_task_completed_event_id")

@@ -4,38 +4,12 @@ Temporal checks only the kinds and the order of a workflow's commands. Code can 
 and since an open run's log exists only by replay, that would change the past of a live session.
 """
 
-import asyncio
-import logging
-from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
-from uuid import uuid4
+from dataclasses import dataclass
 
-from temporalio import workflow
-from temporalio.api.history.v1 import History
-from temporalio.client import WorkflowHistory
-from temporalio.runtime import Runtime, TelemetryConfig
-from temporalio.worker import (
-    ExecuteWorkflowInput,
-    Interceptor,
-    Replayer,
-    WorkflowInboundInterceptor,
-    WorkflowInterceptorClassInput,
-)
-
-from freewheel.debugger.histories import rolled_over, settled, start_of
+from freewheel.debugger.histories import rolled_over, start_of
 from freewheel.debugger.recording import Recording, RecordingError
-from freewheel.log.book import Book
 from freewheel.log.events import Event
-from freewheel.workflows.ledger import Ledger
-from freewheel.workflows.session import Session
-
-RUN_SECONDS = 120
-"""A run replays in a second or so. Temporal's core never answers for a history that has made it panic."""
-
-_SDK_LOGGERS = ("temporalio.worker._workflow", "temporalio.worker._workflow_instance")
+from freewheel.reruns import Replayed, rerun
 
 
 @dataclass
@@ -52,15 +26,6 @@ class Divergence:
         return f"{self.session_id} diverges at event {self.seq}: {self.reason}"
 
 
-@dataclass
-class Replayed:
-    """One run."""
-
-    history: History
-    book: Book = field(default_factory=Book)
-    failure: Exception | None = None
-
-
 async def replay(recording: Recording) -> list[Divergence]:
     """At most one for the session, and one for each subagent's. It calls no model and runs no tool."""
     found = [_compare(each, await replay_runs(each)) for each in recording.family()]
@@ -75,82 +40,14 @@ async def complete_log(recording: Recording) -> None:
 
 
 async def replay_runs(recording: Recording) -> list[Replayed]:
-    # Each goes by a new run id, so that a worker in this process can't take its book for the live one.
-    runs = {str(uuid4()): Replayed(history) for history in recording.runs}
-    ledgers: dict[str, Ledger] = {}
-
-    async def histories() -> AsyncIterator[WorkflowHistory]:
-        for alias, run in runs.items():
-            if events := settled(run.history):
-                events[0] = History(events=events[:1]).events[0]
-                events[0].workflow_execution_started_event_attributes.original_execution_run_id = alias
-                yield WorkflowHistory(recording.session_id, events)
-
-    replayer = Replayer(
-        workflows=[Session],
-        interceptors=[_Watcher(ledgers)],
-        runtime=_quiet_runtime(),
-        build_id="replay",  # The default is a digest of every module that is loaded.
-        debug_mode=True,  # A breakpoint or a busy machine is no deadlock.
-    )
     try:
-        with _unlogged(runs):
-            async with (
-                asyncio.timeout(RUN_SECONDS) as patience,
-                replayer.workflow_replay_iterator(histories()) as results,
-            ):
-                async for result in results:
-                    patience.reschedule(asyncio.get_running_loop().time() + RUN_SECONDS)
-                    run = runs[result.history.run_id]
-                    run.failure = result.replay_failure
-                    if ledger := ledgers.pop(result.history.run_id, None):
-                        run.book = ledger.book
+        return await rerun(recording.session_id, recording.runs)
     except TimeoutError:
         raise RecordingError(
             f"Temporal never finished replaying {recording.session_id}: a history is damaged."
         ) from None
     except (ValueError, RuntimeError) as error:
         raise RecordingError(f"Temporal can't replay a history of {recording.session_id}: {error}") from error
-    return list(runs.values())
-
-
-@cache
-def _quiet_runtime() -> Runtime:
-    """Without logging, since the core would print each failure that is about to be reported properly."""
-    return Runtime(telemetry=TelemetryConfig(logging=None))
-
-
-@contextmanager
-def _unlogged(run_ids: Collection[str]) -> Iterator[None]:
-    """The same for the SDK's own tracebacks, while a worker in this process keeps its logs."""
-
-    def of_another_run(record: logging.LogRecord) -> bool:
-        return not any(run_id in record.getMessage() for run_id in run_ids)
-
-    for name in _SDK_LOGGERS:
-        logging.getLogger(name).addFilter(of_another_run)
-    try:
-        yield
-    finally:
-        for name in _SDK_LOGGERS:
-            logging.getLogger(name).removeFilter(of_another_run)
-
-
-class _Watcher(Interceptor):
-    def __init__(self, ledgers: dict[str, Ledger]) -> None:
-        self._ledgers = ledgers
-
-    def workflow_interceptor_class(
-        self, input: WorkflowInterceptorClassInput
-    ) -> type[WorkflowInboundInterceptor]:
-        ledgers = self._ledgers
-
-        class Inbound(WorkflowInboundInterceptor):
-            async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
-                ledgers[workflow.info().run_id] = workflow.instance()._ledger
-                return await super().execute_workflow(input)
-
-        return Inbound
 
 
 def _compare(recording: Recording, runs: list[Replayed]) -> Divergence | None:
