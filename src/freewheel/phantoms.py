@@ -10,6 +10,7 @@ that copy, so a run that fails a query leaves the cache too.
 """
 
 from collections.abc import Callable
+from weakref import WeakValueDictionary
 
 from temporalio import workflow
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
@@ -28,6 +29,7 @@ class PhantomGuard(WorkflowRunner):
 
     def __init__(self, inner: WorkflowRunner) -> None:
         self._inner = inner
+        self._runs: WeakValueDictionary[str, WorkflowInstance] = WeakValueDictionary()
 
     def prepare_workflow(self, defn: workflow._Definition) -> None:
         self._inner.prepare_workflow(defn)
@@ -35,10 +37,18 @@ class PhantomGuard(WorkflowRunner):
     def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
         instance = self._inner.create_instance(det)
         if det.defn.name == wire.WORKFLOW:
-            # The SDK has no public way to evict a run.
-            evict = self.worker._bridge_worker.request_workflow_eviction
-            instance.activate = _Guarded(instance.activate, evict)  # type: ignore[method-assign]
+            instance.activate = _Guarded(instance.activate, self._evict)  # type: ignore[method-assign]
+            self._runs[det.info.run_id] = instance
         return instance
+
+    def evict_all(self) -> None:
+        """Rarely, the SDK's shutdown waits for ever on a copy that queries have left. This frees it."""
+        for run_id in list(self._runs):
+            self._evict(run_id)
+
+    def _evict(self, run_id: str) -> None:
+        # The SDK has no public way to do this.
+        self.worker._bridge_worker.request_workflow_eviction(run_id)
 
 
 class _Guarded:
@@ -50,17 +60,21 @@ class _Guarded:
         self._activate, self._evict = activate, evict
         self._replayed_to = 0
         """The length of history at the last news, if that came by replay."""
+        self._size = 0
 
     def __call__(self, act: WorkflowActivation) -> WorkflowActivationCompletion:
         if any(job.query_workflow.query_id == LONE_QUERY for job in act.jobs):
             completion = self._activate(act)
             # Had a task committed that news, its completion would have made the history longer.
             has_phantoms = act.history_length == self._replayed_to
+            # A new size means that a task has started since. Its update wouldn't be in history until it completed.
+            has_phantoms |= act.history_size_bytes != self._size
             if has_phantoms or any(map(_is_failed_query, completion.successful.commands)):
                 self._evict(act.run_id)
             return completion
         if not all(job.HasField("query_workflow") for job in act.jobs):
             self._replayed_to = act.history_length if act.is_replaying else 0
+            self._size = act.history_size_bytes
         return self._activate(act)
 
 

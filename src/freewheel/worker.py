@@ -1,8 +1,9 @@
 """The worker: an agent's sessions and activities, alone or as a plugin to a worker of your own."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from functools import partial
 from importlib.metadata import version
@@ -167,10 +168,16 @@ async def run_worker(
     options: dict[str, Any] = {**TUNING, "tuner": tuner, "interceptors": [pacer], **tuning}
     async with (
         plugin.started(temporal, queue),
+        AsyncExitStack() as stopped,
         Worker(temporal, task_queue=queue, plugins=[plugin], **options) as worker,
     ):
         log.info("worker started", agent=plugin.definition.name, task_queue=queue)
-        yield worker
+        try:
+            yield worker
+        finally:
+            overdue = worker.config(active_config=True)["graceful_shutdown_timeout"].total_seconds() + 2
+            later = asyncio.get_running_loop().call_later(overdue, plugin._guards[queue].evict_all)
+            stopped.callback(later.cancel)
 
 
 async def _register_search_attributes(temporal: Client) -> bool:

@@ -105,7 +105,7 @@ async def test_what_a_follower_saw_is_what_every_worker_and_replay_make_of_it(de
     desk.model.respond = lambda _: answer(dice)
     roll_at, cached = dice.choice([10, 30, 60, 500]), dice.choice([2, 1000, 1000])
 
-    async with asyncio.TaskGroup() as group:
+    async with asyncio.timeout(180), asyncio.TaskGroup() as group:
         for _ in range(dice.randint(1, 2)):
             group.create_task(come_and_go(desk, dice, done, roll_at, cached))
         followed = await asyncio.gather(*(converse(desk, dice) for _ in range(3)))

@@ -1,12 +1,13 @@
 import asyncio
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, RespondQueryTaskCompletedRequest
+from temporalio.bridge.worker import Worker as Bridge
 
 from freewheel.debugger import read_session, replay
 from freewheel.log.book import RESIDENT
-from tests.conftest import log_of
+from tests.conftest import log_of, until
 
 
 async def test_a_query_that_waits_through_a_deploy_spoils_no_history(site):
@@ -74,3 +75,23 @@ async def test_a_query_of_an_idle_session_leaves_it_cached(site):
     await session.state()
 
     assert RESIDENT[run_id] is book
+
+
+async def test_a_shutdown_that_is_overdue_evicts_the_runs_that_may_be_holding_it_up(site, monkeypatch):
+    evicted, evict, finalize = [], Bridge.request_workflow_eviction, Bridge.finalize_shutdown
+
+    async def held_up(bridge):
+        await until(lambda: evicted)
+        await finalize(bridge)
+
+    await site.start(tuning={"graceful_shutdown_timeout": timedelta(seconds=0.1)})
+    session = site.session()
+    await session.ask("one")
+    monkeypatch.setattr(
+        Bridge, "request_workflow_eviction", lambda it, run: evict(it, run) or evicted.append(run)
+    )
+    monkeypatch.setattr(Bridge, "finalize_shutdown", held_up)
+
+    await site.stop()
+
+    assert evicted == [(await session.info()).run_id]
