@@ -41,9 +41,8 @@ async def adopt_stranded(temporal: Client, task_queue: str, store: Store) -> Non
     for run in sorted(runs, key=lambda run: run.start_time):
         try:
             await _adopt(temporal, run, store)
-        except (
-            Exception
-        ) as error:  # Whoever starts a workflow chooses its memo, and mustn't stop a worker by it.
+        except Exception as error:
+            # Whoever starts a workflow chooses its memo, and mustn't stop a worker by it.
             log.warning("a terminated run can't be read", session=run.id, error=type(error).__name__)
 
 

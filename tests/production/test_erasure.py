@@ -100,13 +100,18 @@ async def test_an_owner_goes_with_forks_forgotten_sessions_and_unopened_ones(sit
         "FreewheelSession", {"owner": {"id": "ann"}}, id=foreign.id, task_queue=site.settings.task_queue
     )
     await until(lambda: runs_of(site, foreign.id))
+    unowned = site.session()
+    await site.client.temporal.start_workflow(
+        "FreewheelSession", id=unowned.id, task_queue=site.settings.task_queue
+    )
+    await until(lambda: runs_of(site, unowned.id))
 
     erasure = await site.client.erase(owner="ann")
 
     assert set(erasure.sessions) == {each.id for each in (live, forked, forgotten, unopened, foreign)}
     assert erasure.forks == []
     assert stored(site) == before
-    assert [info.id async for info in site.client.sessions()] == [bobs.id]
+    assert [info.id async for info in site.client.sessions()] == [unowned.id, bobs.id]
 
 
 async def test_a_tool_that_outlives_the_erasure_writes_nothing_back(site, canary):
