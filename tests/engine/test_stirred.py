@@ -16,7 +16,7 @@ from temporalio.service import RPCError
 
 from freewheel.connection import connect
 from freewheel.debugger import read_session, replay
-from freewheel.errors import Refused
+from freewheel.errors import Refused, Unavailable
 from freewheel.testing import call
 from freewheel.worker import FreewheelPlugin, run_worker
 from tests.compatibility import story
@@ -82,15 +82,16 @@ async def converse(desk, dice):
         ways += [lambda: session.send("More"), lambda: session.set_state("basket", [], caller=STAFF)]
         while True:
             await asyncio.sleep(dice.uniform(0, 0.6))
-            with suppress(Refused):
+            with suppress(Refused, Unavailable):
                 await dice.choice(ways)()
 
-    await tick_and_wait()
+    await session.start()
     async with asyncio.TaskGroup() as group:
         others = [follow, *[look] * dice.randint(1, 2), *[poke] * dice.randint(0, 2)]
         tasks = [group.create_task(other()) for other in others]
         for _ in range(4):
-            await session.ask("Go")
+            with suppress(Unavailable):  # Its queries can keep going to workers that are just stopping.
+                await session.ask("Go")
             await asyncio.sleep(dice.uniform(0, 0.5))
         for task in tasks:
             task.cancel()
