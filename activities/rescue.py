@@ -13,6 +13,7 @@ from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from freewheel.activities.site import Site
+from freewheel.errors import Refused
 from freewheel.keys import UnreadableData
 from freewheel.log import events as e
 from freewheel.log import jobs, wire
@@ -20,7 +21,7 @@ from freewheel.log.book import Book
 from freewheel.reruns import rerun
 from freewheel.runs import body_in, has_run, history_of, owner_of, runs_of, runs_on, unless_missing
 from freewheel.store import Manifest, Store
-from freewheel.workflows import rules
+from freewheel.workflows import intake, rules
 from freewheel.workflows.ledger import Ledger, Signal
 
 log = structlog.get_logger("freewheel.rescue")
@@ -65,7 +66,7 @@ async def rescue(site: Site, manifest: Manifest) -> None:
 
 
 async def _unsaved_runs(manifest: Manifest) -> list[str]:
-    """Latest first."""
+    """Latest first. Only their ids, since each history may take 50 MiB."""
     temporal, found = activity.client(), []
     runs = [run async for run in temporal.list_workflows(runs_of(manifest.session_id))]
     for run in sorted(runs, key=lambda run: run.start_time, reverse=True):
@@ -133,7 +134,7 @@ async def _save_signals(site: Site, run_id: str, signals: list[HistoryEvent], ma
         try:
             body = await body_in(temporal, site.session_id, signal.input)
         except UnreadableData as error:  # It halted that run, and mustn't halt this one.
-            ledger.record(e.InputRejected(action=signal.signal_name[:100], code="invalid", reason=str(error)))
+            intake.reject(ledger, signal.signal_name, Refused("invalid", str(error)))
         else:
             rules.receive_late(ledger, signal.signal_name, body)
     # Subagents that are no longer needed have to be told. No activity has started.

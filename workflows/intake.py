@@ -31,9 +31,9 @@ def receive(ledger: Ledger, action: str, body: bytes) -> None:
             raise Refused("invalid", f"There is no such signal. The signals are: {public}.")
         accept(ledger, i.ACTIONS[action].model_validate_json(body))
     except ValidationError as error:
-        _reject(ledger, action, Refused("invalid", i.explain(error)), input_id=id_in(body))
+        reject(ledger, action, Refused("invalid", i.explain(error)), input_id=id_in(body))
     except Refused as refusal:
-        _reject(ledger, action, refusal, input_id=id_in(body))
+        reject(ledger, action, refusal, input_id=id_in(body))
 
 
 def accept(ledger: Ledger, item: i.Input) -> None:
@@ -50,7 +50,7 @@ def accept(ledger: Ledger, item: i.Input) -> None:
         if item.traceparent and standing.seq >= first:
             ledger.traces[first] = item.traceparent
     except Refused as refusal:
-        _reject(ledger, item.action, refusal, **cause)
+        reject(ledger, item.action, refusal, **cause)
 
 
 def end(ledger: Ledger, reason: str, **cause: Any) -> None:
@@ -206,7 +206,7 @@ def _require(condition: object, otherwise: str, code: Refusal = "conflict") -> N
         raise Refused(code, otherwise)
 
 
-def _reject(ledger: Ledger, action: str, refusal: Refused, **cause: Any) -> None:
+def reject(ledger: Ledger, action: str, refusal: Refused, **cause: Any) -> None:
     ledger.record(e.InputRejected(action=action[:100], code=refusal.code, reason=str(refusal), **cause))
 
 
